@@ -1,0 +1,1 @@
+"""The browser console: parse, call, show."""

@@ -1,0 +1,1 @@
+"""The control loop, vehicles, cameras and safety."""

@@ -1,0 +1,88 @@
+"""The live map of a flight: one belief, shared by every drone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from skysift.belief import Belief, Curve, Fusion, ObservationModel, Visibility
+from skysift.geo.grid import Grid
+
+CONFIRMED = 0.9
+AS_GIVEN = Curve((0.0, 1000.0), (0.0, 1000.0))  # a target's mean, where each look brings its own
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One way of looking."""
+
+    name: str
+    interval_s: float  # between one drone's looks
+    shift: Curve  # how far above empty ground a target scores, by height above the ground
+    visibility: Visibility
+
+
+@dataclass(frozen=True)
+class Sensing:
+    """What looks are worth. In `model`, empty ground's mean is 0 and a target's is `AS_GIVEN`."""
+
+    model: ObservationModel
+    modes: tuple[Mode, ...]
+    half_view: tuple[float, float]  # across and along the heading, for each metre of height
+
+
+class Look(NamedTuple):
+    drone: int
+    time_s: float
+    mode: int
+    position_m: NDArray
+    height_m: float  # above the ground
+    cells: NDArray
+    scores: NDArray
+    shift: NDArray | float  # what a target would score in each cell
+
+
+class Chart:
+    """Cells are independent, even for one subject: else one bright rock would end the search."""
+
+    def __init__(self, grid: Grid, prior: NDArray, sensing: Sensing, fusion: Fusion = "correlated") -> None:
+        self.grid, self.prior, self.fusion = grid, prior, fusion
+        self.confirmed: dict[int, float] = {}  # each cell that has reached `CONFIRMED`, and when it first did
+        self.remodel(sensing, [])
+
+    def remodel(self, sensing: Sensing, looks: Iterable[Look]) -> None:
+        """Start again with another model, and these looks in place of the earlier ones."""
+        visibilities = {number: mode.visibility for number, mode in enumerate(sensing.modes)}
+        self.sensing, self.looks = sensing, list[Look]()
+        self.belief = Belief(
+            self.prior, sensing.model, fusion=self.fusion, visibility_by_source={**visibilities}
+        )
+        self.log_odds: NDArray = self.belief.log_odds  # replaced by each look, never changed in place
+        self.observe(*looks)
+
+    def observe(self, *looks: Look) -> None:
+        for look in looks:
+            self.belief.observe(
+                look.position_m, look.cells, look.scores, look.mode, height_m=look.height_m, scale=look.shift
+            )
+        self.looks += looks
+        if looks:
+            self.log_odds = self.belief.log_odds
+            for cell in np.flatnonzero(self.log_odds >= logit(CONFIRMED)).tolist():
+                self.confirmed.setdefault(cell, looks[-1].time_s)
+
+
+class Eye(Protocol):
+    """One drone's camera, with all that turns its frames into looks on the chart and frames in the search."""
+
+    def look(self, mode: int | None) -> None:
+        """Take the newest frame, if one is due. With no mode, as on the ground, only see that the camera lives."""
+
+    def fault(self) -> str | None:
+        """Return why the camera cannot be trusted now."""
+
+    def picture(self) -> bytes | None:
+        """Return the newest frame as a JPEG. Any thread may ask."""

@@ -1,0 +1,56 @@
+"""What a planner is told, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from skysift.flight.chart import Chart
+from skysift.plan.airspace import Airspace
+
+
+class Aim(NamedTuple):
+    """Fly towards here, looking in this mode. The drone climbs and moves at once, each at its own speed."""
+
+    east_m: float
+    north_m: float
+    height_m: float  # above the ground
+    mode: int = 0
+    stop: bool = False  # reach the height too, and take a look there, before the next aim
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """The guard holds a drone to these, whatever a planner says."""
+
+    airspace: Airspace
+    lowest_m: float  # above the ground
+    highest_m: float
+    speed_m_s: float
+    climb_m_s: float
+    descent_m_s: float
+    acceleration_m_s2: float
+    separation_m: float
+
+
+@dataclass(frozen=True, eq=False)
+class Craft:
+    """A drone that is free to search."""
+
+    number: int
+    place_m: NDArray  # east and north
+    height_m: float  # above the ground
+    velocity_m_s: NDArray
+    home_m: NDArray  # east and north
+    search_s: float  # until the flight's time is up
+    battery_s: float  # of flying, less what a landing and the reserve take; the way home must fit in it
+    route: Sequence[Aim]  # what is left of its last route
+
+
+class Planner(Protocol):
+    def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> Sequence[Sequence[Aim]]:
+        """Return a route for each craft. An empty one sends it home.
+
+        It is asked every two seconds, and at once when a route runs out or a drone joins or leaves.
+        """

@@ -1,0 +1,84 @@
+"""What the control loop knows of a vehicle, and what it may ask of one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.typing import NDArray
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Return seconds from any fixed moment."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class WallClock:
+    now, sleep = staticmethod(time.monotonic), staticmethod(time.sleep)
+
+
+@dataclass(frozen=True, eq=False)
+class Telemetry:
+    """Places are east, north and up on the search's plane, with heights above the first drone's launch point."""
+
+    time_s: float  # at which the position held, on the flight's clock
+    position_m: NDArray
+    velocity_m_s: NDArray
+    heading_deg: float  # clockwise from true north
+    camera_deg: tuple[float, float, float] | None  # the gimbal's yaw, pitch and roll, as in docs/frames.md
+    battery: float  # the share left; NaN if unknown
+    armed: bool
+    mode: str  # in the autopilot's own words
+    overridden: bool = False  # a mode change that we did not ask for; it stands until `take_control`
+    refusal: str = ""  # why the latest command failed; the next command clears it
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a flight asks of a vehicle's own settings. Heights are above its launch point."""
+
+    return_heights_m: tuple[float, float]  # the least and the most that are safe
+    highest_m: float  # that it will be sent to
+    farthest_m: float  # from its launch point, likewise
+
+
+class Vehicle(Protocol):
+    """Commands return at once, but for `upload`. While `overridden`, all but `take_control` send nothing."""
+
+    @property
+    def home_m(self) -> NDArray:
+        """Where it returns to by itself."""
+
+    @property
+    def return_height_m(self) -> float:
+        """The height above home to which it climbs, if lower, before it returns by itself."""
+
+    def telemetry(self) -> Telemetry:
+        """Return the newest state, however old. The vehicle hears from us only while this keeps being called."""
+
+    def history(self) -> Sequence[Telemetry]:
+        """Return the states of the last minute, oldest first."""
+
+    def faults(self, needs: Needs) -> list[str]:
+        """Return each reason not to arm, with its remedy."""
+
+    def take_off(self, up_m: float) -> None:
+        """Arm, and climb straight up to this third coordinate."""
+
+    def go_to(self, point_m: NDArray, speed_m_s: float) -> None:
+        """Fly there, nose first, and stop. It never changes the mode."""
+
+    def hold(self) -> None:
+        """Brake and hover, ready for `go_to`; also out of a return or a mission that we began."""
+
+    def land(self) -> None: ...
+
+    def return_home(self) -> None:
+        """Have the autopilot return and land by itself."""
+
+    def take_control(self) -> None:
+        """The operator hands control back: forget the override, and hold."""
+
+    def take_photo(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The wire: link, commands, parameters and mission transfer."""

@@ -1,0 +1,1 @@
+"""Worlds, a rendering camera and simulated vehicles."""
