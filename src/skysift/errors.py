@@ -15,3 +15,20 @@ class PhotoError(InputError):
 
 class SearchError(SkysiftError):
     """A stored search cannot be opened or changed."""
+
+
+class DamageError(SearchError):
+    """Part of a stored search is not what was written."""
+
+    def __init__(self, where: object = "search.sqlite") -> None:
+        super().__init__(
+            f"{where} is damaged. `skysift salvage SEARCH -o NEW` copies all that is whole into a new search."
+        )
+
+
+class WriteError(SkysiftError):
+    """A file could not be written. Whatever was there before is unchanged."""
+
+
+class ClusterError(SkysiftError):
+    """The other machines of a scan cannot be reached or used."""

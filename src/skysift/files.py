@@ -1,17 +1,71 @@
 """Writing a file whole or not at all."""
 
 import os
+import secrets
+import sys
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+from skysift.errors import WriteError
+
+_SCRATCH = ".skysift-part-"
+_PAUSES_S = (0.05, 0.1, 0.2, 0.4)
+_OPENING = threading.Lock()  # so that no thread sweeps away what another has yet to claim
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block ends without an error."""
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    """Yield a scratch path, with the same ending, that takes the place of `path` if the block ends well."""
+    scratch = path.with_name(f"{_SCRATCH}{secrets.token_hex(6)}{path.suffix}")
     try:
-        yield scratch
-        scratch.replace(path)
+        with _OPENING:
+            _sweep(path.parent)
+            held = scratch.open("xb")
+            _claim(held)
+        with held:
+            yield scratch
+            os.fsync(held.fileno())  # or a power cut could leave the new name on an empty file
+            if sys.platform == "win32":
+                held.close()  # an open file cannot be renamed there
+            _rename(scratch, path)
+    except OSError as error:
+        advice = " If another program has it open, close it." if isinstance(error, PermissionError) else ""
+        raise WriteError(f"{path}: cannot be written ({error.strerror or error}).{advice}") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _rename(scratch: Path, path: Path) -> None:
+    for pause_s in _PAUSES_S:  # on Windows, a virus scanner or a reader holds a file for a moment
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(pause_s)
+    scratch.replace(path)
+
+
+def _claim(file: IO[bytes]) -> bool:
+    """Mark a file as in use until it is closed, unless it is so already. On Windows, being open does that."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the scratch files of writers that were killed."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        with suppress(OSError):
+            with scratch.open("r+b") as file:
+                is_left = _claim(file)
+            if is_left:
+                scratch.unlink()

@@ -12,7 +12,7 @@ import rasterio
 from numpy.typing import NDArray
 from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
-from rasterio import Affine
+from rasterio import Affine, MemoryFile
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 from scipy import ndimage
@@ -81,11 +81,9 @@ class Raster:
 
 def write_geotiff(path: Path, values: NDArray, grid: Grid, projection: Projection) -> None:
     """Write (rows, columns) values as one float32 band, in place of any file at `path`."""
-    with (
-        replacing(path) as scratch,
-        rasterio.open(
-            scratch,
-            "w",
+    # In memory first: GDAL only logs a write that fails as it closes a file.
+    with MemoryFile() as memory, replacing(path) as scratch:
+        with memory.open(
             driver="GTiff",
             width=grid.columns,
             height=grid.rows,
@@ -96,9 +94,9 @@ def write_geotiff(path: Path, values: NDArray, grid: Grid, projection: Projectio
             tiled=True,
             compress="deflate",
             zlevel=1,
-        ) as file,
-    ):
-        file.write(np.asarray(values, np.float32).reshape(grid.shape), 1)
+        ) as file:
+            file.write(np.asarray(values, np.float32).reshape(grid.shape), 1)
+        scratch.write_bytes(memory.getbuffer())
 
 
 def read_raster(path: Path, near: Near | None = None) -> Raster:

@@ -1,4 +1,4 @@
-"""Records as bytes, without pickle: JSON for the plain fields, and NumPy's own format for the arrays."""
+"""Records as bytes, without pickle: JSON for the plain fields, then the arrays, then a checksum."""
 
 import dataclasses
 import io
@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from skysift.errors import DamageError
 
 Record = TypeVar("Record")
 Builder = Callable[[Any, memoryview], Any]
@@ -34,12 +36,28 @@ def pack(record: Any) -> bytes:
         end = start + tail.write(zlib.compress(array.tobytes(), 1 if array.nbytes < 200_000 else 0))
         return {"array": [start, end], "dtype": array.dtype.str, "shape": array.shape}
 
-    return json.dumps(record, default=plain).encode() + b"\n" + tail.getvalue()
+    data = json.dumps(record, default=plain).encode() + b"\n" + tail.getvalue()
+    return data + zlib.crc32(data).to_bytes(4)
+
+
+def is_whole(data: object) -> bool:
+    """SQLite has no checksums, and a changed digit would move a candidate unnoticed."""
+    return (
+        isinstance(data, bytes)
+        and len(data) > 4
+        and zlib.crc32(memoryview(data)[:-4]) == int.from_bytes(data[-4:])
+    )
 
 
 def unpack(kind: type[Record], data: bytes) -> Record:
-    split = data.index(b"\n")
-    return _builder(cast(Hashable, kind))(json.loads(data[:split]), memoryview(data)[split + 1 :])
+    if not is_whole(data):
+        raise DamageError
+    build = _builder(cast(Hashable, kind))
+    try:
+        split = data.index(b"\n")
+        return build(json.loads(data[:split]), memoryview(data)[split + 1 : -4])
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error) as error:
+        raise DamageError from error
 
 
 @cache

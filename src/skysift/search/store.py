@@ -1,28 +1,40 @@
 """The SQLite file of a search: records, each under a kind and a number."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from skysift.errors import SearchError
+from skysift.search.database import APPLICATION_ID, FORMAT_VERSION, check_format, connect, explain, explained
 from skysift.search.packing import pack, unpack
 
 FILE_NAME = "search.sqlite"
-FORMAT_VERSION = 1
-APPLICATION_ID = int.from_bytes(b"SKYS")
-SCHEMA = f"""
-CREATE TABLE frames (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, flight INTEGER);
-CREATE TABLE names (frame INTEGER NOT NULL, path TEXT NOT NULL, PRIMARY KEY (frame, path));
-CREATE TABLE records (kind TEXT NOT NULL, id INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (kind, id));
-CREATE TABLE views (flight INTEGER, sighting INTEGER, data BLOB NOT NULL, PRIMARY KEY (flight, sighting));
-CREATE TABLE skipped (path TEXT PRIMARY KEY, reason TEXT NOT NULL);
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-"""
+LOCK_NAME = ".lock"
+SCHEMA = (
+    "CREATE TABLE frames (id INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, flight INTEGER)",
+    "CREATE TABLE names (frame INTEGER NOT NULL, path TEXT NOT NULL, PRIMARY KEY (frame, path))",
+    "CREATE TABLE records (kind TEXT NOT NULL, id INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (kind, id))",
+    "CREATE TABLE views (flight INTEGER, sighting INTEGER, data BLOB NOT NULL, PRIMARY KEY (flight, sighting))",
+    "CREATE TABLE skipped (path TEXT PRIMARY KEY, reason TEXT NOT NULL)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
 
 Record = TypeVar("Record")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a search for a long job. The system lets go of the lock if we are killed."""
+    with ExitStack() as stack:
+        with explained(folder / LOCK_NAME):
+            lock = stack.enter_context(closing(sqlite3.connect(folder / LOCK_NAME, timeout=0.2)))
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        yield
 
 
 class Store:
@@ -32,7 +44,9 @@ class Store:
             folder.mkdir(parents=True, exist_ok=True)
         elif not path.is_file():
             raise SearchError(f"{folder} is not a search: it has no {FILE_NAME}.")
-        self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+        self._turn = threading.RLock()
+        with explained(path):
+            self._db = connect(path)
         try:
             self._check(create)
         except SearchError:
@@ -40,16 +54,16 @@ class Store:
             raise
 
     def _check(self, create: bool) -> None:
+        self.query("PRAGMA synchronous = FULL")  # with less, a power cut takes back the last commits
+        self.query("PRAGMA fullfsync = ON")  # macOS needs this too
         if not self.query("SELECT 1 FROM sqlite_master"):
             if not create:
                 raise SearchError(f"{self.folder} holds no search yet; scan some photos into it.")
             self.query("PRAGMA journal_mode = WAL")
-            self._db.executescript(f"BEGIN; {SCHEMA} COMMIT;")
-        if self.query("PRAGMA application_id")[0][0] != APPLICATION_ID:
-            raise SearchError(f"{self.folder / FILE_NAME} is some other program's database.")
-        if (version := self.query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
-            raise SearchError(f"{self.folder} has format {version}, from a newer skysift; update to open it.")
-        self.query("PRAGMA synchronous = NORMAL")
+            with self.transaction():
+                for statement in () if self.query("SELECT 1 FROM sqlite_master") else SCHEMA:
+                    self.query(statement)
+        check_format(self.folder, self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -57,38 +71,42 @@ class Store:
     def query(self, sql: str, *values: Any) -> list[Any]:
         try:
             return self._db.execute(sql, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            raise SearchError(f"{self.folder / FILE_NAME}: {error}.") from None
+        except UnicodeEncodeError:  # a file's name need not be Unicode
+            return self.query(
+                sql, *(v.encode(errors="replace").decode() if isinstance(v, str) else v for v in values)
+            )
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise explain(self.folder / FILE_NAME, error) from None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Keep all of the block's changes or none. An inner block is part of the outer one."""
-        if self._db.in_transaction:
-            yield
-            return
-        self.query("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.query("COMMIT")
-        finally:
-            self._db.rollback()
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Keep out other writers for a long job. The system lets go of the lock if we are killed."""
-        with closing(sqlite3.connect(self.folder / ".lock", timeout=0.2)) as lock:
+        """Keep all of the block's changes or none. An inner block is part of the outer one; threads take turns."""
+        with self._turn:
+            if self._db.in_transaction:
+                yield
+                return
+            self.query("BEGIN IMMEDIATE")
             try:
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError:
-                raise SearchError(f"Another skysift is changing {self.folder}; wait for it to end.") from None
-            yield
+                yield
+                self.query("COMMIT")
+            finally:
+                with explained(self.folder / FILE_NAME):
+                    self._db.rollback()
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        return exclusive(self.folder)
 
     def put(self, record: Any, number: int = 0) -> None:
         self.put_bytes(type(record).__name__, pack(record), number)
 
     def put_bytes(self, kind: str, data: bytes, number: int = 0) -> None:
-        self.query("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", kind, number, data)
+        # An update keeps the row's place, so the settings stay at the start of a file that is cut short.
+        self.query(
+            "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, id) DO UPDATE SET data = excluded.data",
+            kind,
+            number,
+            data,
+        )
 
     def find_bytes(self, kind: str, number: int = 0) -> bytes | None:
         rows = self.query("SELECT data FROM records WHERE kind = ? AND id = ?", kind, number)
