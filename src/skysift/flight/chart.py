@@ -1,15 +1,18 @@
 """The live map of a flight: one belief, shared by every drone."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter
 from scipy.special import logit
 
 from skysift.belief import Belief, Curve, Fusion, ObservationModel, Visibility
 from skysift.geo.grid import Grid
+from skysift.search.fitting import ALERT_RATIO
 
 CONFIRMED = 0.9
 AS_GIVEN = Curve((0.0, 1000.0), (0.0, 1000.0))  # a target's mean, where each look brings its own
@@ -60,7 +63,9 @@ class Chart:
         self.belief = Belief(
             self.prior, sensing.model, fusion=self.fusion, visibility_by_source={**visibilities}
         )
-        self.log_odds: NDArray = self.belief.log_odds  # replaced by each look, never changed in place
+        # These two are replaced by each look, never changed in place, so any thread may read them.
+        self.log_odds: NDArray = self.belief.log_odds
+        self.visibilities = list(visibilities.values())  # of each mode, given the looks
         self.observe(*looks)
 
     def observe(self, *looks: Look) -> None:
@@ -71,8 +76,23 @@ class Chart:
         self.looks += looks
         if looks:
             self.log_odds = self.belief.log_odds
+            self.visibilities = [self.belief.visibility(mode) for mode in range(len(self.sensing.modes))]
             for cell in np.flatnonzero(self.log_odds >= logit(CONFIRMED)).tolist():
                 self.confirmed.setdefault(cell, looks[-1].time_s)
+
+    def alerts(self) -> NDArray:
+        """Return the cells to tell the operator of, best first.
+
+        On real scores these are what a scan would list: one for each thing whose own looks pass `ALERT_RATIO`.
+        """
+        log_odds = self.log_odds
+        loud = log_odds > 0
+        if self.sensing.model.robust:
+            with np.errstate(invalid="ignore"):
+                ratio = np.nan_to_num(log_odds - logit(self.prior)).reshape(self.grid.shape)
+            loud |= ((ratio >= math.log(ALERT_RATIO)) & (ratio == maximum_filter(ratio, 3))).ravel()
+        cells = np.flatnonzero(loud)
+        return cells[np.argsort(-log_odds[cells])]
 
 
 class Eye(Protocol):

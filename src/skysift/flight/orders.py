@@ -58,7 +58,6 @@ class DroneStatus:
 class Alert:
     lat: float
     lon: float
-    time_s: float  # since take-off
     confirmed: bool  # the planner needs no closer look; only a person can say what it is
 
 

@@ -45,7 +45,7 @@ class Needs:
 
 
 class Vehicle(Protocol):
-    """Commands return at once, but for `upload`. While `overridden`, all but `take_control` send nothing."""
+    """Commands return at once. While `overridden`, all but `take_control` send nothing."""
 
     @property
     def home_m(self) -> NDArray:
@@ -67,6 +67,9 @@ class Vehicle(Protocol):
     def take_off(self, up_m: float) -> None:
         """Arm, and climb straight up to this third coordinate."""
 
+    def start_mission(self) -> None:
+        """Arm if need be, and fly the mission that it holds, or what is left of that."""
+
     def go_to(self, point_m: NDArray, speed_m_s: float) -> None:
         """Fly there, nose first, and stop. It never changes the mode."""
 
@@ -76,7 +79,11 @@ class Vehicle(Protocol):
     def land(self) -> None: ...
 
     def return_home(self) -> None:
-        """Have the autopilot return and land by itself."""
+        """Have the autopilot return and land by itself.
+
+        While it is not being heard, a pilot may have taken over unseen. It is then told nothing, not even that
+        we live, and its own failsafe decides.
+        """
 
     def take_control(self) -> None:
         """The operator hands control back: forget the override, and hold."""

@@ -17,6 +17,7 @@ from skysift.search.packing import pack
 from skysift.search.placing import find_cover, place_flight
 from skysift.search.reading import typical_resolution_m
 from skysift.search.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced, Verdict
+from skysift.search.scored import SCORES, fuse_scores
 from skysift.search.sorties import assign_flights
 from skysift.search.store import Store
 
@@ -43,6 +44,12 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
     done = {*store.numbers(Evidence), *store.numbers(Unplaced)}
     for flight in store.flights():
         if flight is None or flight in done:
+            continue
+        if (settings := store.get(Settings)).detector == SCORES:
+            ground, evidence, performance = fuse_scores(store, flight, settings.top)
+            with store.transaction():
+                store.put(ground, flight)
+                _keep(store, flight, ground, evidence, performance, crew)
             continue
         if (ground := store.find(Ground, flight)) is None:
             ground = place_flight(store, flight, projection, crew)
@@ -86,16 +93,23 @@ def _fuse(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
             store.query(
                 "INSERT OR REPLACE INTO skipped VALUES (?, ?)", store.get(Frame, number).label, reason
             )
-    store.query("DELETE FROM views WHERE flight = ?", flight)
     if not looks:
+        store.query("DELETE FROM views WHERE flight = ?", flight)
         store.put(Unplaced(), flight)
         store.drop(Mosaic, flight)
         store.drop(Performance, flight)
         return
     standing = {v.candidate or -n: v for n, v in store.all(Verdict).items() if not v.undone}
     known = [verdict for verdict in standing.values() if verdict.kind in ("found", "test-object")]
-    evidence, performance = fuse_flight(grid, looks, settings, known)
-    mosaic, views = draw_flight(store, ground, grid, evidence.sightings, settings.target.size_m, crew)
+    _keep(store, flight, ground, *fuse_flight(grid, looks, settings, known), crew)
+
+
+def _keep(
+    store: Store, flight: int, ground: Ground, evidence: Evidence, performance: Performance, crew: Crew
+) -> None:
+    size_m = store.get(Settings).target.size_m
+    mosaic, views = draw_flight(store, ground, evidence.grid, evidence.sightings, size_m, crew)
+    store.query("DELETE FROM views WHERE flight = ?", flight)
     for record in (evidence, performance, mosaic):
         store.put(record, flight)
     for index, each in enumerate(views):

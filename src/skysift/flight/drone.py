@@ -1,0 +1,289 @@
+"""One drone's part in a flight: what it is doing, and what makes it stop or come home."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import Geometry
+
+from skysift.flight.battery import Battery
+from skysift.flight.chart import Eye
+from skysift.flight.guard import AHEAD_S, SLACK_M, Guard
+from skysift.flight.orders import Phase
+from skysift.flight.planners.planner import Aim, Craft
+from skysift.flight.vehicle import Vehicle
+
+STALE_S, LOST_S, GONE_S = 2.0, 6.0, 600.0  # without a position: stop, return, and wait no longer
+CAMERA_S = 15.0  # that a drone waits for its camera
+TAKE_OFF_S = 30.0  # to arm and leave the ground
+STUCK_S, WALLED_S = 10.0, 30.0  # without getting nearer: give up an aim, and have the autopilot return
+IDLE_S = 60.0  # in one place while searching
+THERE_M = 1.5
+LOOKING_FROM_M = 10.0  # lower frames show the launch site, and a lens that is out of focus
+GUIDED = (Phase.SEARCHING, Phase.HOLDING, Phase.MANUAL, Phase.HOMING)
+NOT_OURS = (Phase.READY, Phase.PILOT, Phase.WATCHED, Phase.LANDED)
+
+
+class Drone:
+    def __init__(
+        self,
+        number: int,
+        vehicle: Vehicle,
+        eye: Eye,
+        guard: Guard,
+        tick_s: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        self.number, self.vehicle, self.eye, self.guard, self._tell = number, vehicle, eye, guard, tell
+        self.state, self.phase, self.reason = vehicle.telemetry(), Phase.READY, ""
+        self.battery = Battery(60 * guard.aircraft.minutes, guard.reserve)
+        self.task = Phase.SEARCHING  # or its mission
+        self.route: list[Aim] = []
+        self.mode = 0
+        self.track = [self.state.position_m]
+        self.has_flown = False
+        self.looked_s = -math.inf
+        self._passing_m = max(guard.aircraft.speed_m_s * tick_s + guard.braking_m / 2, THERE_M)
+        self.blind: str | None = None  # what is wrong with its camera
+        self._goal_m = self.state.position_m  # the last setpoint
+        self._aim_m = np.zeros(3)  # when it has no route; the height is above the ground
+        self._now_s = self._entered_s = self._moved_s = self.state.time_s
+        self._nearest_m, self._nearer_s, self._arrived_s = math.inf, self._now_s, math.inf
+        self._paused: Phase | None = None  # what to go back to, when the link or the camera is back
+
+    @property
+    def silent_s(self) -> float:
+        return max(self._now_s - self.state.time_s, 0.0)
+
+    @property
+    def height_m(self) -> float:
+        return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
+
+    @property
+    def done(self) -> bool:
+        return self.phase == Phase.LANDED or (self.has_flown and self.silent_s > GONE_S)
+
+    @property
+    def looking(self) -> bool:
+        """Whether its frames are worth keeping."""
+        up = self.state.armed and self.height_m > min(LOOKING_FROM_M, self.guard.site.rules.floor_m - SLACK_M)
+        return up and self.silent_s <= STALE_S
+
+    def craft(self, search_s: float) -> Craft:
+        state, home_m = self.state, self.vehicle.home_m
+        landing_s = self.guard.home_s(home_m, home_m, self.vehicle.return_height_m)
+        left_s = np.nan_to_num(self.battery.left_s(self._now_s), nan=60 * self.guard.aircraft.minutes)
+        place_m, route = state.position_m[:2], tuple(self.route)
+        return Craft(
+            self.number,
+            place_m,
+            self.height_m,
+            state.velocity_m_s,
+            home_m[:2],
+            search_s,
+            left_s - landing_s,
+            route,
+        )
+
+    def claims(self) -> list[Geometry]:
+        """Return the ground that the others must keep off: where it may be, and where it comes down."""
+        if self.phase == Phase.LANDED:
+            return []
+        state, ahead_m = self.state, self._goal_m
+        if self.phase not in GUIDED and self.silent_s <= STALE_S:
+            ahead_m = state.position_m + 2 * AHEAD_S * state.velocity_m_s
+        return [self.guard.swept(state, ahead_m), shapely.points(self.vehicle.home_m[:2])]
+
+    def take_off(self) -> None:
+        self._goal_m = self.vehicle.home_m
+        if self.task == Phase.MISSION:
+            self.vehicle.start_mission()
+        else:
+            self.vehicle.take_off(self.guard.band_m(self.guard.swept(self.state))[0])
+        self.enter(Phase.CLIMBING)
+
+    def hold(self, reason: str, paused: Phase | None = None) -> None:
+        if self.silent_s <= STALE_S:  # else it stops at its last setpoint, and a pilot may have it by now
+            self.vehicle.hold()
+        self._aim_m = np.append(self.guard.stop_m(self.state), self.height_m)
+        self.enter(Phase.HOLDING, reason)
+        self._paused = paused
+
+    def resume(self) -> None:
+        if self.task == Phase.MISSION:
+            self.vehicle.start_mission()
+        else:
+            self._take_the_helm()
+        self.enter(self.task)
+
+    def take_back(self) -> None:
+        """It hovers where the pilot left it, unless it has a search to go on with."""
+        self.vehicle.take_control()
+        self._aim_m = np.append(self.guard.stop_m(self.state), self.height_m)
+        self.enter(Phase.SEARCHING if self.task == Phase.SEARCHING else Phase.HOLDING, "it was handed back")
+
+    def steer_to(self, aim_m: NDArray) -> None:
+        self._take_the_helm()
+        self._aim_m = aim_m
+        self.enter(Phase.MANUAL)
+
+    def go_home(self, reason: str) -> None:
+        if self.phase in (*NOT_OURS, Phase.HOMING, Phase.RETURNING, Phase.LANDING):
+            return
+        if self.silent_s > STALE_S:
+            return self.leave_to_autopilot(reason)
+        self._take_the_helm()
+        self._aim_m = np.append(self.vehicle.home_m[:2], self.height_m)
+        self.enter(Phase.HOMING, reason)
+
+    def leave_to_autopilot(self, reason: str) -> None:
+        if self.phase not in (*NOT_OURS, Phase.RETURNING, Phase.LANDING):
+            self.vehicle.return_home()
+            self.enter(Phase.RETURNING, reason)
+
+    def enter(self, phase: Phase, reason: str = "") -> None:
+        if (phase, reason) != (self.phase, self.reason):
+            self._tell(f"Drone {self.number} is {phase}{': ' + reason if reason else ''}.")
+        self.phase, self.reason, self._paused, self.route = phase, reason, None, []
+        self._entered_s = self._moved_s = self._now_s
+        self._new_aim()
+
+    def listen(self, now_s: float) -> None:
+        """Read the vehicle, and act on whatever has gone wrong."""
+        self.state, self._now_s = (state := self.vehicle.telemetry()), now_s
+        self.blind = self.eye.fault()
+        self.battery.read(state.time_s, state.battery, state.armed)
+        if math.dist(state.position_m, self.track[-1]) > 3:
+            self.track.append(state.position_m)
+            self._moved_s = now_s
+        self.has_flown |= state.armed and self.phase != Phase.READY
+        if self.has_flown and not state.armed:
+            if self.phase != Phase.LANDED:
+                self.enter(Phase.LANDED)
+        elif self.phase in NOT_OURS:
+            return
+        elif state.overridden:
+            self.enter(Phase.PILOT, f"its mode was changed to {state.mode}")
+        elif self.silent_s > STALE_S:
+            self._without_link()
+        elif self.phase == Phase.CLIMBING:
+            self._climb()
+        else:
+            self._watch_over()
+
+    def steer(self, others: Sequence[Geometry], intruders_m: Sequence[NDArray]) -> None:
+        """Send the next setpoint. `intruders_m` are the drones that nobody keeps away from this one."""
+        if self.phase not in GUIDED or self.silent_s > STALE_S:
+            return
+        here_m, aim_m = self.state.position_m, self._aim()
+        if self.phase not in GUIDED:
+            return
+        for intruder_m in intruders_m:
+            away_m = (here_m - intruder_m) * (1, 1, 0)
+            if 0 < (apart_m := math.hypot(*away_m)) < 2 * self.guard.site.rules.separation_m:
+                aim_m = here_m + away_m / apart_m * self.guard.site.rules.separation_m
+        goal_m = self.guard.setpoint(self.state, aim_m, others)
+        if goal_m is None:
+            return self.leave_to_autopilot("the terrain model has no heights below it")
+        home_s = self.guard.home_s(goal_m, self.vehicle.home_m, self.vehicle.return_height_m)
+        if self.phase != Phase.HOMING and not self.battery.left_s(self._now_s) > home_s + 2 * AHEAD_S:
+            return self.go_home("it needs its battery for the way")
+        self._goal_m = goal_m
+        self.vehicle.go_to(goal_m, self.guard.aircraft.speed_m_s)
+
+    def _take_the_helm(self) -> None:
+        if self.phase not in GUIDED:
+            self.vehicle.hold()
+
+    def _without_link(self) -> None:
+        if self.silent_s > LOST_S:
+            self.leave_to_autopilot("its position no longer arrives")
+        elif self.phase in (Phase.SEARCHING, Phase.MANUAL):
+            self.hold("its position is late", Phase.SEARCHING if self.phase == Phase.SEARCHING else None)
+
+    def _climb(self) -> None:
+        state, waited_s = self.state, self._now_s - self._entered_s
+        if not state.armed:
+            if state.refusal or waited_s > TAKE_OFF_S:
+                self.enter(Phase.READY, state.refusal or "it did not arm")
+        elif self.task == Phase.MISSION:
+            self.enter(Phase.MISSION)
+        elif state.position_m[2] >= self.guard.band_m(self.guard.swept(state))[0] - SLACK_M:
+            self.enter(Phase.SEARCHING)
+        elif state.refusal or self._now_s - self._moved_s > TAKE_OFF_S:
+            self.vehicle.land()
+            self.enter(Phase.LANDING, state.refusal or "it does not climb")
+
+    def _watch_over(self) -> None:
+        blind, state = self.blind, self.state
+        if self.phase in (Phase.SEARCHING, Phase.MISSION) and blind:
+            self.hold(blind, self.phase)
+        elif self._paused and not blind:
+            self.resume()
+        elif self._paused and self._now_s - self._entered_s > CAMERA_S:
+            self.go_home(blind or "")
+        elif self.phase == Phase.SEARCHING and self._now_s - self._moved_s > IDLE_S:
+            self.go_home("it has stayed in one place for a minute")
+        elif self.phase == Phase.MISSION:
+            home_s = self.guard.home_s(state.position_m, self.vehicle.home_m, self.vehicle.return_height_m)
+            if not self.battery.left_s(self._now_s) > home_s:
+                self.leave_to_autopilot("it needs its battery for the way")
+        elif self.phase == Phase.LANDING and state.refusal:
+            self.vehicle.return_home()
+            self.enter(Phase.RETURNING, state.refusal)
+
+    def _aim(self) -> NDArray:
+        """Return where it is bound, first moving on from an aim that is reached or cannot be."""
+        here_m = self.state.position_m
+        if self.phase == Phase.HOMING:
+            self._home_in()
+        if self.phase != Phase.SEARCHING:
+            return self._above_ground(*self._aim_m)
+        while self.route and self._passed(self.route[0]):
+            del self.route[0]
+            self._new_aim()
+        if not self.route:
+            return np.append(self.guard.stop_m(self.state), here_m[2])
+        self.mode = self.route[0].mode
+        return self._above_ground(*self.route[0][:3])
+
+    def _above_ground(self, east_m: float, north_m: float, height_m: float) -> NDArray:
+        """Keep the height over the ground on the way, not that over the far end."""
+        return np.array([east_m, north_m, self.guard.ground_m(self._goal_m) + height_m])
+
+    def _home_in(self) -> None:
+        home_m = self.vehicle.home_m
+        if (
+            math.dist(self.state.position_m[:2], home_m[:2])
+            < THERE_M
+            > math.hypot(*self.state.velocity_m_s[:2])
+        ):
+            self.vehicle.land()
+            self.enter(Phase.LANDING, self.reason)
+        elif self._stalled_s(self.guard.home_s(self.state.position_m, home_m, 0.0), 0.5) > WALLED_S:
+            self.leave_to_autopilot("its way home is blocked")
+
+    def _passed(self, aim: Aim) -> bool:
+        here_m = self.state.position_m
+        away_m, rise_m = math.dist(here_m[:2], aim[:2]), abs(self._goal_m[2] - here_m[2])
+        if not aim.stop:
+            return away_m < self._passing_m or self._stalled_s(away_m, 1.0) > STUCK_S
+        if away_m < THERE_M and rise_m < SLACK_M and self._nearest_m < math.inf:
+            self._arrived_s = min(self._arrived_s, self._now_s)
+        return self.looked_s >= self._arrived_s or self._stalled_s(away_m + rise_m, 1.0) > STUCK_S
+
+    def follow(self, route: Sequence[Aim]) -> None:
+        if not route or not self.route or route[0] != self.route[0]:
+            self._new_aim()
+        self.route = list(route)
+
+    def _new_aim(self) -> None:
+        self._nearest_m, self._nearer_s, self._arrived_s = math.inf, self._now_s, math.inf
+
+    def _stalled_s(self, remaining: float, step: float) -> float:
+        """Return for how long what remains has not fallen by a step."""
+        if remaining < self._nearest_m - step:
+            self._nearest_m, self._nearer_s = remaining, self._now_s
+        return self._now_s - self._nearer_s

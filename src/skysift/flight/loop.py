@@ -1,0 +1,249 @@
+"""The control loop, for real and simulated vehicles alike: listen, obey, look, plan, steer."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+import numpy as np
+
+from skysift.errors import InputError, SkysiftError
+from skysift.flight.chart import Chart, Eye
+from skysift.flight.checks import preflight_faults
+from skysift.flight.drone import GUIDED, NOT_OURS, STALE_S, Drone
+from skysift.flight.guard import Guard
+from skysift.flight.orders import Order, Phase, Word
+from skysift.flight.planners.planner import Planner
+from skysift.flight.vehicle import Clock, Vehicle
+from skysift.geo.projection import Projection
+
+TICK_S, REPLAN_S, CHECK_S = 0.25, 2.0, 1.0
+LOOKING_S = 0.5  # of one tick; the cameras that must wait go first in the next
+
+
+@dataclass(frozen=True)
+class Terms:
+    search_s: float = math.inf  # from the first take-off; then all come home
+    watch_only: bool = False
+    mission: bool = False  # fly the one that was uploaded, in place of the planner's routes
+    tick_s: float = TICK_S
+
+
+class Flight:
+    """`run` does the flying. Other threads may call `order`, and read what `flight.status` reads."""
+
+    def __init__(
+        self,
+        vehicles: Sequence[Vehicle],
+        eyes: Sequence[Eye],
+        chart: Chart,
+        planner: Planner,
+        guard: Guard,
+        projection: Projection,
+        clock: Clock,
+        terms: Terms,
+    ) -> None:
+        self.chart, self.guard, self.projection, self.clock, self.terms = (
+            chart,
+            guard,
+            projection,
+            clock,
+            terms,
+        )
+        self.drones = [
+            Drone(number, vehicle, eye, guard, terms.tick_s, self.tell)
+            for number, (vehicle, eye) in enumerate(zip(vehicles, eyes, strict=True), 1)
+        ]
+        for drone in self.drones:
+            drone.phase = Phase.WATCHED if terms.watch_only else Phase.READY
+            drone.task = Phase.MISSION if terms.mission else Phase.SEARCHING
+        self.faults = {drone.number: ["It has not been checked yet."] for drone in self.drones}
+        self.events: list[tuple[float, str]] = []
+        self.replans_s: list[float] = []
+        self.failure: Exception | None = None  # of the planner or a camera's pipeline
+        self.started_s: float | None = None
+        self.ended_s: float | None = None
+        self._planner: Planner | None = None if terms.mission else planner
+        self._orders: SimpleQueue[Order] = SimpleQueue()
+        self._team: list[int] = []
+        self._planned_s = self._checked_s = -math.inf
+        self._queue, self._called_off = list(self.drones), False
+
+    @property
+    def flight_s(self) -> float:
+        now_s = self.clock.now() if self.ended_s is None else self.ended_s
+        return 0.0 if self.started_s is None else now_s - self.started_s
+
+    @property
+    def landed(self) -> bool:
+        return all(not drone.state.armed for drone in self.drones)
+
+    def tell(self, text: str) -> None:
+        self.events.append((self.flight_s, text))
+
+    def order(self, order: Order) -> None:
+        if order.drone is not None and not 1 <= order.drone <= len(self.drones):
+            raise InputError(f"There is no drone {order.drone}; this flight has {len(self.drones)}.")
+        if order.word in (Word.GO_TO, Word.STEP):
+            if order.drone is None and len(self.drones) > 1:
+                raise InputError("Say which drone should move.")
+            numbers = (
+                order.step_m
+                if order.word == Word.STEP
+                else self.projection.east_north(order.place or (91, 0))
+            )
+            if not np.isfinite(numbers).all():
+                raise InputError("That is no place to send a drone.")
+        if self.terms.watch_only and order.word != Word.RETURN:
+            raise InputError("This flight is only watched; skysift sends no command.")
+        self._orders.put(order)
+
+    def run(self) -> None:
+        """Return when every drone is down, or the flight was called off. Whatever else ends it sends them home."""
+        try:
+            while not self._over():
+                began_s = self.clock.now()
+                self.tick()
+                self.clock.sleep(max(began_s + self.terms.tick_s - self.clock.now(), 0.0))
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Leave each drone that is still ours to its autopilot's own return."""
+        for drone in self.drones:
+            drone.leave_to_autopilot("skysift is stopping")
+        self.ended_s = self.clock.now()
+
+    def tick(self) -> None:
+        self._listen()
+        self._check()
+        while not self._orders.empty():
+            self._obey(self._orders.get())
+        self._look()
+        if self.flight_s >= self.terms.search_s:
+            self._all_home("the time is up")
+        self._plan()
+        self._listen()  # looking and planning take time, and a pilot may have taken over
+        self._steer()
+
+    def _over(self) -> bool:
+        if self.ended_s is not None or (self._called_off and self.terms.watch_only):
+            return True
+        waiting = [drone.phase == Phase.READY for drone in self.drones]
+        stopped = self._called_off or not all(waiting)
+        return stopped and all(drone.done or idle for drone, idle in zip(self.drones, waiting, strict=True))
+
+    def _listen(self) -> None:
+        for drone in self.drones:
+            drone.listen(self.clock.now())
+        if self.started_s is None and any(drone.has_flown for drone in self.drones):
+            self.started_s = self.clock.now()
+
+    def _check(self, now: bool = False) -> None:
+        if now or self.clock.now() - self._checked_s >= CHECK_S:
+            self._checked_s = self.clock.now()
+            self.faults = {
+                drone.number: preflight_faults(drone, self.drones, self.guard)
+                if drone.phase == Phase.READY
+                else []
+                for drone in self.drones
+            }
+
+    def _obey(self, order: Order) -> None:
+        chosen = [drone for drone in self.drones if order.drone in (None, drone.number)]
+        if order.word == Word.GO:
+            return self._go([drone for drone in chosen if drone.phase == Phase.READY])
+        self._called_off |= order.word == Word.RETURN and len(chosen) == len(self.drones)
+        for drone in chosen:
+            if order.word == Word.RETURN and drone.phase != Phase.PILOT:
+                drone.go_home("the operator asked")
+            elif drone.silent_s > STALE_S:
+                self.tell(f"Drone {drone.number} is not being heard, so the order was not sent.")
+            elif drone.phase == Phase.PILOT and order.word == Word.RESUME:
+                drone.take_back()
+            elif drone.phase in NOT_OURS:
+                self.tell(f"Drone {drone.number} is {drone.phase}, so the order was not sent.")
+            elif order.word == Word.HOLD:
+                drone.hold("the operator asked")
+            elif order.word == Word.RESUME:
+                if drone.phase not in (drone.task, Phase.CLIMBING):
+                    drone.resume()
+            else:
+                drone.steer_to(self._aim_of(order, drone))
+
+    def _go(self, drones: Sequence[Drone]) -> None:
+        """All of them or none: the checks are made again, as the operator may have waited."""
+        self._check(now=True)
+        if refused := [drone.number for drone in drones if self.faults[drone.number]]:
+            return self.tell(f"Drone {refused[0]} may not arm: {self.faults[refused[0]][0]}")
+        for drone in drones:
+            drone.take_off()
+
+    def _aim_of(self, order: Order, drone: Drone) -> np.ndarray:
+        here_m = drone.state.position_m
+        place_m = self.projection.east_north(order.place) if order.place else here_m[:2] + order.step_m[:2]
+        return np.append(place_m, drone.height_m + order.step_m[2])
+
+    def _look(self) -> None:
+        began_s, known = self.clock.now(), len(self.chart.confirmed)
+        for drone in list(self._queue):
+            if self.clock.now() - began_s > LOOKING_S:
+                break
+            self._queue.append(self._queue.pop(0))
+            latest = self.chart.looks[-1:]
+            try:
+                drone.eye.look(drone.mode if drone.looking else None)
+            except Exception as error:
+                self._fail(error, "a frame could not be used or kept")
+            if (looks := self.chart.looks) and not (latest and latest[0] is looks[-1]):
+                drone.looked_s = looks[-1].time_s
+        for cell in list(self.chart.confirmed)[known:]:
+            lat, lon = self.projection.lat_lon(self.chart.grid.centres_m(cell))
+            self.tell(f"Something stands out at {lat:.5f}, {lon:.5f}.")
+
+    def _plan(self) -> None:
+        watched = [drone for drone in self.drones if drone.phase == Phase.WATCHED and drone.looking]
+        team = watched or [drone for drone in self.drones if drone.phase == Phase.SEARCHING]
+        numbers, now_s = [drone.number for drone in team], self.clock.now()
+        idle = not watched and not all(drone.route for drone in team)
+        changed, self._team = numbers != self._team, numbers
+        if not team or not (changed or idle or now_s - self._planned_s >= REPLAN_S - 1e-6):
+            return
+        if self._planner is None:
+            return self._all_home("the planner has failed")
+        crafts = [drone.craft(self.terms.search_s - self.flight_s) for drone in team]
+        self._planned_s, began_s = now_s, time.perf_counter()
+        try:
+            routes = list(zip(team, self._planner.plan(self.chart, crafts, now_s), strict=True))
+            if not all(math.isfinite(sum(aim[:3])) for _, route in routes for aim in route):
+                raise ValueError("a route has a place that is not a number")
+        except Exception as error:
+            self._planner = None
+            return self._fail(error, "the planner has failed")
+        self.replans_s.append(time.perf_counter() - began_s)
+        for drone, route in routes:
+            drone.follow(route)
+            if not route:
+                drone.go_home("nothing is left for it to search")
+
+    def _steer(self) -> None:
+        several = len(self.drones) > 1
+        claims = {drone: drone.claims() if several else [] for drone in self.drones}
+        loose = [drone for drone in self.drones if drone.phase == Phase.PILOT and drone.silent_s <= STALE_S]
+        for drone in self.drones:
+            if drone.phase in GUIDED:
+                others = [claim for other, each in claims.items() if other is not drone for claim in each]
+                drone.steer(others, [other.state.position_m for other in loose])
+                claims[drone] = drone.claims() if several else []
+
+    def _fail(self, error: Exception, reason: str) -> None:
+        if self.failure is None:
+            self.failure = error
+            self.tell(str(error) if isinstance(error, SkysiftError) else f"{reason.capitalize()}: {error!r}.")
+        self._all_home(reason)
+
+    def _all_home(self, reason: str) -> None:
+        for drone in self.drones:
+            if drone.phase in (Phase.CLIMBING, Phase.SEARCHING, Phase.MISSION):
+                drone.go_home(reason)

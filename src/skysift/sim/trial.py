@@ -1,0 +1,81 @@
+"""A whole simulated flight with nothing stored, and how it went by the world's truth."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from skysift.belief import Fusion
+from skysift.flight.chart import Chart, Sensing
+from skysift.flight.checks import search_top_m
+from skysift.flight.guard import Guard
+from skysift.flight.loop import Flight, Terms
+from skysift.flight.orders import Order, Word
+from skysift.flight.planners.planner import Limits, Planner
+from skysift.geo.projection import Projection
+from skysift.plan.safety import RETURN_STEP_M
+from skysift.sim.airframe import Airframe
+from skysift.sim.eye import ScoreEye
+from skysift.sim.vehicle import SimClock, SimVehicle
+from skysift.sim.world import AIRCRAFT, GRID, PADS_M, RULES, SEARCH_S, World
+
+ORIGIN = Projection(46.57, 8.41)  # of every world that is not laid under a real autopilot
+TICK_S = 0.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    found_s: list[float]  # when each target that was confirmed first was, from take-off
+    false_s: list[float]
+    flight_s: float
+    landed: bool
+    replans_s: list[float]
+
+
+def squadron(drones: int, clock: SimClock) -> list[SimVehicle]:
+    """Return drones in a row from the square's south-west corner, each with its own return height."""
+    return [
+        SimVehicle(
+            Airframe(
+                np.array([PADS_M * index, 0.0, 0.0]),
+                AIRCRAFT.speed_m_s,
+                AIRCRAFT.climb_m_s,
+                endurance_s=60 * AIRCRAFT.minutes,
+                return_height_m=RULES.ceiling_m + RETURN_STEP_M * (index + (drones > 1)),
+            ),
+            clock,
+        )
+        for index in range(drones)
+    ]
+
+
+def guard_of(world: World, vehicles: list[SimVehicle]) -> Guard:
+    return Guard(
+        world.site, AIRCRAFT, top_m=search_top_m([v.return_height_m for v in vehicles]), brakes=False
+    )
+
+
+def fly_trial(
+    world: World,
+    planner: Callable[[Limits], Planner],
+    drones: int = 1,
+    *,
+    fusion: Fusion = "correlated",
+    sensing: Sensing | None = None,
+    search_s: float = SEARCH_S,
+) -> Trial:
+    """`sensing` is what the belief and the planner are told, if not the truth."""
+    clock, chart = SimClock(), Chart(GRID, world.prior, sensing or world.sensing, fusion)
+    vehicles = squadron(drones, clock)
+    eyes = [ScoreEye(world, number, vehicle, chart, clock) for number, vehicle in enumerate(vehicles, 1)]
+    guard, terms = guard_of(world, vehicles), Terms(search_s, tick_s=TICK_S)
+    flight = Flight(vehicles, eyes, chart, planner(guard.limits), guard, ORIGIN, clock, terms)
+    flight.order(Order(Word.GO))
+    flight.run()
+    if flight.failure:
+        raise flight.failure
+    real = set(world.targets.tolist())
+    found_s, false_s = (
+        [t for c, t in chart.confirmed.items() if (c in real) == wanted] for wanted in (True, False)
+    )
+    return Trial(found_s, false_s, flight.flight_s, flight.landed, flight.replans_s)
