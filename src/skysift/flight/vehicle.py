@@ -33,6 +33,7 @@ class Telemetry:
     mode: str  # in the autopilot's own words
     overridden: bool = False  # a mode change that we did not ask for; it stands until `take_control`
     refusal: str = ""  # why the latest command failed; the next command clears it
+    tilt_deg: tuple[float, float] = (0.0, 0.0)  # the body's pitch, nose up, and roll, right side down
 
 
 @dataclass(frozen=True)
