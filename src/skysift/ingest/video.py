@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from skysift.errors import InputError, PhotoError
 from skysift.ingest.attitude import wrapped
-from skysift.ingest.clip import Clip, read_clip
+from skysift.ingest.clip import Clip, forget_clips, read_clip
 from skysift.ingest.decoding import Decoder
 from skysift.ingest.files import subtitles_beside
 from skysift.ingest.launches import find_launches, launch_before
@@ -94,9 +94,16 @@ def picture_at(path: Path, time_s: float, min_width: int) -> NDArray:
     return decoder.picture(frame, min_width)
 
 
+def key_at(path: Path, time_s: float) -> str:
+    """Return the `Still.key` of the frame nearest that time."""
+    clip = read_clip(path)
+    return _key(clip, clip.frame_at(time_s))
+
+
 def close_videos() -> None:
     """Let go of the files and the memory that `picture_at` keeps between calls."""
     _decoder.cache_clear()
+    forget_clips()
 
 
 @lru_cache(maxsize=3)  # the lenses of one drone

@@ -1,6 +1,7 @@
 """Every flight's evidence, the prior and the verdicts, put together. This needs no photos and no fusing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +9,26 @@ from numpy.typing import NDArray
 
 from skysift.belief.flights import against_clutter
 from skysift.belief.priors import Prior
+from skysift.errors import SearchError
 from skysift.geo.areas import Segment
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.search.assumptions import Assumptions
-from skysift.search.candidates import Candidate, Lead, gather_leads, give_numbers
+from skysift.search.candidates import BY_EYE, Candidate, Lead, Seen, gather_leads, give_numbers
 from skysift.search.chances import Weights
 from skysift.search.coverage import Coverage, SegmentRow
-from skysift.search.records import Evidence, Settings
+from skysift.search.records import Evidence, Numbered, Settings
 from skysift.search.store import Store
+from skysift.search.verdicts import Outdated
 
 REST_OF_WORLD = 0.2
 REST_OF_WORLD_UNTOLD = 0.5  # where nobody has said that the subject should be in this area at all
 MOST_CELLS = 4_000_000  # the maps grow to hold the whole prior, up to this size
 CLUE_GAIN, CLUE_REACH_M = 2.0, 100.0
+
+
+class NotReady(SearchError):
+    """No flight of the search is finished yet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +51,39 @@ class Assessment:
     rest_of_world: float | None  # before any look; None for many targets
     elsewhere: float | None  # the chance now that the subject is off the map
     expected: float | None  # how many targets; None for one subject
+    unreviewed_share: float  # of the probability that no find has taken, what the unreviewed alerts hold
+    behind: (
+        bool  # some frames, or what a find or a test object says of the visibility, are not in the maps yet
+    )
+
+
+def is_behind(store: Store) -> bool:
+    return store.unfinished() or bool(store.numbers(Outdated))
+
+
+@contextmanager
+def _snapshot(store: Store) -> Iterator[None]:
+    """Read the search as it was at one moment, without keeping anyone from writing."""
+    store.query("SAVEPOINT reading")
+    try:
+        yield
+    finally:
+        store.query("RELEASE reading")
 
 
 def assess(store: Store) -> Assessment:
-    settings, assumptions = store.get(Settings), store.find(Assumptions) or Assumptions()
-    projection, prior, evidence = settings.projection, assumptions.prior(), store.all(Evidence)
+    with _snapshot(store):
+        if not (evidence := store.all(Evidence)):
+            raise NotReady(f"{store.folder} has no finished flight yet.")
+        settings, assumptions = store.get(Settings), store.find(Assumptions) or Assumptions()
+        leads = gather_leads(store, evidence, settings.target.size_m)
+        last_number, behind = max(store.numbers(Numbered), default=0), is_behind(store)
+    projection, prior = settings.projection, assumptions.prior()
     assert projection is not None
     grid = _map_grid(evidence, prior, projection)
     told = assumptions.hidden(grid, projection)
     coverage = Coverage.of(evidence, grid, told)
     before = prior.mass(grid, projection) if prior else np.full(grid.shape, 1 / grid.size)
-    leads = gather_leads(store, evidence, settings.target.size_m)
     places = np.array([(lead.best[1].east_m, lead.best[1].north_m) for lead in leads]).reshape(-1, 2)
     west, south, east, north = grid.bounds_m
     cells = grid.cells_at(np.clip(places, (west + 1e-6, south + 1e-6), (east - 1e-6, north - 1e-6)))
@@ -73,13 +102,23 @@ def assess(store: Store) -> Assessment:
         probability, chance, elsewhere = weights.of_one(rest / (1 - rest) + max(1 - float(before.sum()), 0.0))
     else:
         probability, chance = weights.of_many(expected)
+    chance = np.where(np.isinf(log_ratios) & (verdicts == ""), probability[cells], chance)  # marks
+    unreviewed = chance[np.array([lead.best[1].alert for lead in leads], bool) & (verdicts == "")].sum()
+    remaining = 1.0
+    if expected is not None:
+        remaining = probability.sum() - len(set(cells[weights.found].tolist()))
+        remaining += expected * max(1 - float(before.sum()), 0.0)
 
     in_prior = before.ravel()[cells] > 0
-    order = np.lexsort((-log_ratios, -chance, (verdicts != "") & (verdicts != "found")))
-    among_best = (np.cumsum(((verdicts == "") & in_prior)[order]) <= settings.top) & in_prior[order]
-    always = np.array([lead.best[1].alert or lead.verdict is not None for lead in leads], bool)
+    marked = np.array([lead.mark is not None for lead in leads], bool)
+    # What a person saw comes before what the detector did.
+    order = np.lexsort(
+        (-log_ratios, -chance, ~(marked & (verdicts == "")), verdicts != "", verdicts != "found")
+    )
+    among_best = (np.cumsum(((verdicts == "") & in_prior & ~marked)[order]) <= settings.top) & in_prior[order]
+    always = marked | np.array([lead.best[1].alert or lead.verdict is not None for lead in leads], bool)
     listed = order[among_best | always[order]].tolist()
-    give_numbers(store, [leads[i] for i in listed], settings.target.size_m)
+    give_numbers(store, [leads[i] for i in listed], settings.target.size_m, last_number)
     lat_lon, outlines, share = projection.lat_lon(places), assumptions.table_segments(), 1 - (rest or 0.0)
     return Assessment(
         settings,
@@ -98,6 +137,8 @@ def assess(store: Store) -> Assessment:
         rest,
         elsewhere,
         expected,
+        float(unreviewed / max(remaining, unreviewed, 1e-300)),
+        behind,
     )
 
 
@@ -113,6 +154,8 @@ def _log_ratios(
 ) -> NDArray:
     log_ratios = np.array([lead.best[1].log_ratio for lead in leads])
     if settings.fusion not in ("correlated", "best-look"):  # the paper's baselines are left as it has them
+        return log_ratios
+    if settings.detector == "scores":  # a simulated world's scores follow the model exactly, with no clutter
         return log_ratios
     seen = float(np.count_nonzero(coverage.looks))
     return against_clutter(
@@ -156,20 +199,26 @@ def _later_misses(
 def _candidate(lead: Lead, probability: float, lat_lon: NDArray, in_prior: bool) -> Candidate:
     key, best = lead.best
     assert lead.id is not None
+    keys = sorted(lead.sightings, key=lambda other: ((other[0] == BY_EYE) == best.alert, other != key))
+    frames = tuple(dict.fromkeys(frame for each in keys for frame in lead.sightings[each].frames))
     return Candidate(
         lead.id,
         probability,
         lat=float(lat_lon[0]),
         lon=float(lat_lon[1]),
         error_m=best.error_m,
-        looks=sum(len(sighting.frames) for sighting in lead.sightings.values()),
-        shown_in=sum(len(sighting.shown_in) for sighting in lead.sightings.values()),
+        looks=len(frames),
+        shown_in=len({frame for sighting in lead.sightings.values() for frame in sighting.shown_in}),
         alert=best.alert,
-        log_ratio=best.log_ratio,
+        log_ratio=0.0 if key[0] == BY_EYE else best.log_ratio,
         matched=best.matched,
         in_prior=in_prior,
         verdict=lead.standing_verdict,
         reopened=lead.verdict is not None and lead.standing_verdict is None,
-        note=lead.verdict.note if lead.verdict else "",
-        sightings=(key, *(other for other in lead.sightings if other != key)),
+        note=lead.note,
+        sightings=tuple(
+            Seen(*k, lead.sightings[k].frames[0], *lead.sightings[k].at[0].tolist()) for k in keys
+        ),
+        frames=frames,
+        mark=lead.mark,
     )

@@ -4,17 +4,34 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from skysift.search.marks import sighting_of
 from skysift.search.records import Evidence, Frame, Numbered, Sighting, Verdict
 from skysift.search.store import Store
+from skysift.search.verdicts import MARKED, Mark, standing
+
+BY_EYE = 0  # stands for a flight in the key of a mark's sighting, whose index is the mark's number
+ONE_OBJECT = 1.3  # in target lengths
+ON_A_WEAK_ONE = 0.6  # weak objects are many, so a mark must be this near to mean one
+
+
+class Seen(NamedTuple):
+    """A sighting's place in a flight's evidence, and its clearest view, which tells whether it is still there."""
+
+    flight: int
+    position: int
+    frame: int
+    x: float  # shares of the frame's width and height
+    y: float
 
 
 @dataclass(frozen=True)
 class Candidate:
     id: int
-    probability: float
+    probability: float  # if not `rated`, only that of the ground under it
     lat: float
     lon: float
     error_m: float  # the radius that holds 95% of true positions
@@ -27,7 +44,19 @@ class Candidate:
     verdict: str | None
     reopened: bool  # it had a verdict, and has raised an alert in looks that were not reviewed
     note: str
-    sightings: tuple[tuple[int, int], ...]  # a flight, and an index in its evidence
+    sightings: tuple[Seen, ...]  # in the order in which to show them
+    frames: tuple[int, ...]  # every one that had it in view
+    mark: int | None  # if a reviewer marked it, the number of that verdict
+
+    @property
+    def rated(self) -> bool:
+        """Whether its probability means anything. The detector's says nothing of a thing that it missed."""
+        return self.mark is None or self.alert or self.verdict is not None
+
+    @property
+    def status(self) -> str:
+        """Its verdict, or else `alert`, `marked` or `weak`."""
+        return self.verdict or ("alert" if self.alert else "weak" if self.mark is None else MARKED)
 
 
 @dataclass(eq=False)
@@ -37,6 +66,8 @@ class Lead:
     sightings: dict[tuple[int, int], Sighting]
     id: int | None = None
     verdict: Verdict | None = None
+    mark: int | None = None  # the latest
+    note: str = ""
 
     @property
     def unreviewed(self) -> dict[tuple[int, int], Sighting]:
@@ -69,11 +100,38 @@ def gather_leads(store: Store, evidence: Mapping[int, Evidence], size_m: float) 
             if index not in owners:
                 leads.append(Lead({}))
             leads[owners.get(index, -1)].sightings[flight, index] = sighting
+    verdicts = standing(store)
+    for number, mark in store.all(Mark).items():
+        if number in verdicts and (sighting := sighting_of(store, mark, evidence.keys())):
+            if (lead := _meant_by(store, sighting, leads, size_m)) is None:
+                leads.append(lead := Lead({}))
+            lead.sightings[BY_EYE, number], lead.mark, lead.note = sighting, number, verdicts[number].note
     _restore_numbers(store.all(Numbered), leads)
-    verdicts = {verdict.candidate: verdict for verdict in store.all(Verdict).values() if not verdict.undone}
+    latest = {verdict.candidate: verdict for verdict in verdicts.values() if verdict.candidate}
     for lead in leads:
-        lead.verdict = None if lead.id is None else verdicts.get(lead.id)
+        if verdict := latest.get(lead.id or 0):
+            lead.verdict, lead.note = None if verdict.kind == MARKED else verdict, verdict.note or lead.note
     return leads
+
+
+def _meant_by(store: Store, marked: Sighting, leads: Sequence[Lead], size_m: float) -> Lead | None:
+    """Return the object that a mark points at, if it is known already."""
+    frame, nearest = marked.frames[0], []
+    reach = _length_in(store.get(Frame, frame), size_m)
+    for lead in leads:
+        for each in lead.sightings.values():
+            if frame in each.frames:
+                lengths = math.hypot(*(each.at[each.frames.index(frame)] - marked.at[0]) / reach)
+            else:
+                lengths = math.hypot(each.east_m - marked.east_m, each.north_m - marked.north_m) / size_m
+            if lengths < (ONE_OBJECT if each.alert else ON_A_WEAK_ONE):
+                nearest.append((not each.alert, lengths, lead))
+    return min(nearest, key=lambda claim: claim[:2])[2] if nearest else None
+
+
+def _length_in(frame: Frame, size_m: float) -> tuple[float, float]:
+    length_px = size_m / frame.resolution_m
+    return length_px / frame.tags.width, length_px / frame.tags.height
 
 
 def _same_objects(old: Sequence[Sighting], new: Sequence[Sighting], size_m: float) -> dict[int, int]:
@@ -116,15 +174,15 @@ def _restore_numbers(numbered: Mapping[int, Numbered], leads: Sequence[Lead]) ->
     frames = {mark.frame for mark in numbered.values()}
     in_frame = defaultdict(list)
     for lead in leads:
-        for sighting in lead.sightings.values():
+        for key, sighting in lead.sightings.items():
             for frame, at in zip(sighting.frames, sighting.at.tolist(), strict=True):
                 if frame in frames:
-                    in_frame[frame].append((lead, at))
+                    in_frame[frame].append((lead, at, ON_A_WEAK_ONE if key[0] == BY_EYE else ONE_OBJECT))
     claims = []
     for number, mark in numbered.items():
-        for lead, (x, y) in in_frame[mark.frame]:
+        for lead, (x, y), within in in_frame[mark.frame]:
             lengths = math.hypot((x - mark.at[0]) / mark.reach[0], (y - mark.at[1]) / mark.reach[1])
-            if lengths < 1.3:
+            if lengths < within:
                 claims.append((lengths > 0.5, number, lengths, lead))
     given = set()
     for _, number, _, lead in sorted(claims, key=lambda claim: claim[:3]):
@@ -133,14 +191,17 @@ def _restore_numbers(numbered: Mapping[int, Numbered], leads: Sequence[Lead]) ->
             given.add(number)
 
 
-def give_numbers(store: Store, leads: Sequence[Lead], size_m: float) -> None:
-    """Number the leads that have none, in order, after every number ever given."""
-    last = max(store.numbers(Numbered), default=0)
-    for lead in leads:
-        if lead.id is None:
-            last = lead.id = last + 1
-            sighting = lead.best[1]
-            frame = store.get(Frame, sighting.frames[0])
-            length_px = size_m / frame.resolution_m
-            reach = (length_px / frame.tags.width, length_px / frame.tags.height)
-            store.put(Numbered(sighting.frames[0], tuple(sighting.at[0].tolist()), reach), last)
+def give_numbers(store: Store, leads: Sequence[Lead], size_m: float, last: int) -> None:
+    """Number the leads that have none, in order. `last` was the highest number when they were gathered."""
+    if not (new := [lead for lead in leads if lead.id is None]):
+        return
+    with store.transaction():
+        since = {number: store.get(Numbered, number) for number in store.numbers(Numbered) if number > last}
+        _restore_numbers(since, new)  # another reviewer may have come to the same leads first
+        last = max(since, default=last)
+        for lead in new:
+            if lead.id is None:
+                last = lead.id = last + 1
+                sighting = lead.best[1]
+                reach = _length_in(store.get(Frame, sighting.frames[0]), size_m)
+                store.put(Numbered(sighting.frames[0], tuple(sighting.at[0].tolist()), reach), last)

@@ -1,6 +1,7 @@
 """The pictures of a flight that people look at: its mosaic, and each object from every view."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -15,6 +16,8 @@ from skysift.search.looks import footprint
 from skysift.search.pictures import CROP_PX, CROP_SIZES, from_file, to_jpeg, to_png
 from skysift.search.records import Ground, Mosaic, Pictures, Sighting, View
 from skysift.search.store import Store
+from skysift.search.verdicts import Mark
+from skysift.search.viewpoints import Viewpoints
 
 MOST_VIEWS = 48
 MOSAIC_PIXELS = 1600**2
@@ -61,6 +64,19 @@ def draw_flight(
             ranked[index][rank] = view
     mask = to_png((merit > 0).view(np.uint8) * 255)
     return Mosaic(grid, to_jpeg(mosaic, 85), mask), [[views[r] for r in sorted(views)] for views in ranked]
+
+
+def draw_view(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
+    """Return the view of a place in a frame, if that frame is placed and has a picture. `mark` is one made there."""
+    viewpoints, pictures = Viewpoints.of(store, store.flight_of(frame)), store.find(Pictures, frame)
+    if viewpoints is None or pictures is None or frame not in viewpoints.ground.placed:
+        return None
+    if mark and mark.crop:
+        pictures = replace(pictures, crops=[mark.crop], crop_boxes=np.array([mark.crop_box]))
+    camera, terrain = viewpoints.ground.placed[frame].camera, viewpoints.ground.terrain
+    [tile] = _tiles(camera, terrain, from_file(pictures.reduced), pictures, at[None], side_m)
+    x_px, y_px = (at * (camera.lens.width, camera.lens.height)).round(1).tolist()
+    return View(frame, x_px, y_px, mark is not None, tile)
 
 
 def _rectified(

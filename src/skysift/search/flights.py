@@ -22,10 +22,9 @@ class Flight:
 def list_flights(store: Store) -> list[Flight]:
     frames, flights = store.all(Frame), []
     for number, members in store.flights().items():
-        if number is None:
+        if number is None or (ground := store.find(Ground, number)) is None:  # a scan is still at work on it
             continue
         times_s = [time_s for member in members if (time_s := frames[member].tags.taken_s) is not None]
-        ground = store.get(Ground, number)
         first = frames[ground.frames[0]]
         flights.append(
             Flight(

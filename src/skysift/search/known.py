@@ -16,7 +16,8 @@ from skysift.geo.grid import Grid
 from skysift.search.fusing import flight_looks
 from skysift.search.looks import SLACK_M, Look
 from skysift.search.records import Evidence, Ground, Verdict
-from skysift.search.search import PROVING, Search
+from skysift.search.search import Search
+from skysift.search.verdicts import PROVING
 from skysift.search.visibility import TYPED_ERROR_M
 from skysift.search.warmth import against_the_crowd
 

@@ -162,7 +162,13 @@ class SearchOutlook:
         self._ground = ground / total
         self._ground_in_all = float(self._ground.sum() + self._scale * beyond)
         self.leads = [
-            Lead(c.id, east_m, north_m, c.probability / total, urgent=c.alert or c.probability >= URGENT)
+            Lead(
+                c.id,
+                east_m,
+                north_m,
+                c.probability / total,
+                urgent=c.status != "weak" or c.probability >= URGENT,
+            )
             for c, (east_m, north_m) in open_
         ]
 

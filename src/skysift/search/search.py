@@ -1,8 +1,7 @@
 """A stored search, as programs use it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from datetime import UTC, datetime
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
@@ -12,24 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skysift.crew import ALONE, Crew
-from skysift.errors import InputError
+from skysift.errors import InputError, SearchError
 from skysift.geo.grid import Grid
-from skysift.register.relief import lift
-from skysift.search.assessment import Assessment, assess
+from skysift.search.assessment import Assessment, NotReady, assess, is_behind
 from skysift.search.assumptions import Assumptions
 from skysift.search.candidates import Candidate
 from skysift.search.flights import Flight, list_flights
+from skysift.search.marks import add_mark
 from skysift.search.options import Options, save_choices
-from skysift.search.packing import unpack
-from skysift.search.pictures import sample
-from skysift.search.records import Cover, Evidence, Frame, Ground, Settings, Verdict, View, label_of
+from skysift.search.originals import Picture, fullest_picture
+from skysift.search.records import Evidence, Frame, Settings, Verdict, View, label_of
 from skysift.search.store import Store
-
-VERDICTS = ("found", "clue", "dismissed", "test-object")
-PROVING = ("found", "test-object")  # the verdicts that bear on visibility
+from skysift.search.verdicts import VERDICTS, Outdated, name_marked, now, record, take_back
+from skysift.search.viewpoints import Viewpoints
+from skysift.search.views import views_at, views_of
 
 
 class Search:
+    """One connection to a search. Give each thread its own; any number may review while a scan adds to it."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
 
@@ -60,7 +60,7 @@ class Search:
 
     @property
     def flights(self) -> list[Flight]:
-        self._finish(ALONE)
+        self.finish()
         return list_flights(self.store)
 
     @property
@@ -73,15 +73,20 @@ class Search:
         """Every verdict ever given, oldest first, with those that were undone."""
         return list(self.store.all(Verdict).values())
 
-    def assess(self) -> Assessment:
-        """Return the maps, the candidates and the segment table, first finishing any work that a scan left."""
-        self._finish(ALONE)
-        with self.store.transaction():
-            return assess(self.store)
+    def assess(self, *, finish: bool = True) -> Assessment:
+        """Return the maps, the candidates and the segment table of the flights finished so far.
+
+        This first calls `finish`, unless told not to. `Assessment.behind` says whether anything was left.
+        """
+        if finish:
+            self.finish()
+        return assess(self.store)
 
     def update(self, options: Options, crew: Crew = ALONE) -> None:
         """Change the prior, the area or the model. If any option is refused, nothing changes."""
-        self._finish(crew)
+        self.finish(crew)
+        if not self.store.numbers(Evidence):
+            raise NotReady(f"{self.folder} has no finished flight yet; wait for its scan to end.")
         settings = options.settings(self.settings)
         assert settings.projection is not None
         flown = Grid.union(evidence.grid for evidence in self.store.all(Evidence).values())
@@ -89,23 +94,38 @@ class Search:
         assumptions = options.assumptions(old, settings.projection, flown.bounds_m)
         with self.store.exclusive():
             save_choices(self.store, settings, assumptions)
-        self._finish(crew)
+        self.finish(crew)
 
-    def _finish(self, crew: Crew) -> None:
-        if self.store.unfinished() or not self.store.numbers(Evidence):
+    def finish(self, crew: Crew = ALONE) -> None:
+        """Do what a stopped scan, a find or a test object left to do, unless a scan or a flight is at work."""
+        if not is_behind(self.store) and self.store.numbers(Evidence):
+            return
+        with ExitStack() as held:
+            try:
+                held.enter_context(self.store.exclusive())
+            except SearchError:
+                return
             from skysift.search.finishing import finish  # slow to import, and seldom needed
 
-            with self.store.exclusive():
-                finish(self.store, crew)
+            with self.store.transaction():
+                for flight in self.store.numbers(Outdated):
+                    self.store.drop(Evidence, flight)
+                self.store.drop(Outdated)
+            finish(self.store, crew)
 
     def views(self, candidate: Candidate) -> list[View]:
         """Return the candidate's crop from each frame, clearest first."""
-        sql = "SELECT data FROM views WHERE flight = ? AND sighting = ?"
-        return [
-            view
-            for key in candidate.sightings
-            for view in unpack(list[View], self.store.query(sql, *key)[0][0])
-        ]
+        return views_of(self.store, candidate)
+
+    def looks_at(
+        self, lat: float, lon: float, side_m: float | None = None, most: int | None = None
+    ) -> list[View]:
+        """Return a crop from each frame that shows that ground, clearest first; by default as wide as `views`."""
+        return views_at(self.store, lat, lon, side_m, most)
+
+    def picture(self, frame: int) -> Picture:
+        """Return a frame from its own file if that is at hand and unchanged, and else its reduced copy."""
+        return fullest_picture(self.store, frame)
 
     def locate(self, image: str | PathLike[str], pixels: ArrayLike, time_s: float | None = None) -> NDArray:
         """Return (n, 2) latitudes and longitudes of what a photo shows at (n, 2) pixels; NaN for sky.
@@ -113,70 +133,81 @@ class Search:
         Where photos share a name, give enough of the path to tell them apart. For a video, give the time
         of a frame that was scanned, as in `frames`.
         """
-        number, pixels = self._frame_named(label_of(str(image), time_s)), np.asarray(pixels, float)
+        number, pixels = self.frame_named(image, time_s), np.asarray(pixels, float)
         if pixels.shape[-1:] != (2,) or pixels.ndim > 2:
             raise InputError(f"pixels must be (n, 2) x and y; got the shape {pixels.shape}.")
-        self._finish(ALONE)
-        ground, projection = (
-            self.store.get(Ground, self.store.flight_of(number) or 0),
-            self.settings.projection,
-        )
-        placement = ground.placements[ground.frames.index(number)]
-        if isinstance(placement, str) or projection is None:
+        self.finish()
+        flight, projection = self.store.flight_of(number), self.settings.projection
+        if (viewpoints := Viewpoints.of(self.store, flight)) is None or projection is None:
+            raise NotReady(f"{image} has not been placed yet; wait for its scan to end.")
+        placement = viewpoints.ground.placements[viewpoints.ground.frames.index(number)]
+        if isinstance(placement, str):
             raise InputError(f"{image} could not be placed: {placement}.")
-        camera, pixels = placement.camera, pixels.reshape(-1, 2)
-        at = pixels / (camera.lens.width, camera.lens.height)
-        height_m = sample(self.store.get(Cover, number).height_m.values(), at)
-        return projection.lat_lon(lift(camera, ground.terrain.ground_from_pixels(camera, pixels), height_m))
+        at = pixels.reshape(-1, 2) / (placement.camera.lens.width, placement.camera.lens.height)
+        return projection.lat_lon(viewpoints.points_m(self.store, number, at))
 
-    def give_verdict(self, candidates: Iterable[int], kind: str, note: str = "") -> None:
-        """Store a verdict on the looks that each candidate has now. It replaces any earlier one."""
+    def give_verdict(self, candidates: Iterable[Candidate | int], kind: str, note: str = "") -> list[int]:
+        """Store a verdict on each candidate, in place of any earlier one, and return the numbers for `undo`.
+
+        On a `Candidate` it covers the looks that the reviewer was shown, and takes milliseconds. On a number
+        it covers those that there are now, and the search is assessed first.
+        """
         if kind not in VERDICTS:
             raise InputError(f"A verdict is one of {', '.join(VERDICTS)}, not {kind!r}.")
-        listed, evidence = {c.id: c for c in self.assess().candidates}, self.store.all(Evidence)
-        with self.store.transaction():
-            for number in candidates:
-                if (chosen := listed.get(number)) is None:
-                    raise InputError(f"{self.folder} lists no candidate {number}.")
-                frames = [frame for n, i in chosen.sightings for frame in evidence[n].sightings[i].frames]
-                self._record(Verdict(kind, number, chosen.lat, chosen.lon, _now(), note, frames))
+        listed: dict[int, Candidate] = {}
+        verdicts = []
+        for c in candidates:
+            if not isinstance(c, Candidate):
+                listed = listed or {each.id: each for each in self.assess().candidates}
+                if c not in listed:
+                    raise InputError(f"{self.folder} lists no candidate {c}.")
+                c = listed[c]
+            verdicts.append(Verdict(kind, c.id, c.lat, c.lon, now(), note, list(c.frames)))
+        return record(self.store, verdicts)
 
-    def mark_test_object(self, lat: float, lon: float, flight: int | None = None, note: str = "") -> None:
+    def mark(self, frame: int, x_px: float, y_px: float, note: str = "") -> Candidate:
+        """Make a candidate of something that the detector missed. Its `mark` is the number for `undo`.
+
+        A mark on an object that is known already lists that one, and opens it again unless it was found.
+        """
+        number = add_mark(self.store, frame, x_px, y_px, note)
+        for candidate in assess(self.store).candidates:
+            if candidate.mark == number:
+                break
+        else:
+            raise NotReady(
+                "The mark is stored, and will be listed when the scan has placed its flight again."
+            )
+        if candidate.verdict == "found":
+            return candidate
+        name_marked(self.store, number, candidate.id)
+        if candidate.verdict is None and not candidate.reopened:
+            return candidate
+        return next((c for c in assess(self.store).candidates if c.id == candidate.id), candidate)
+
+    def mark_test_object(self, lat: float, lon: float, flight: int | None = None, note: str = "") -> int:
         """Say where an object like the target lay during a flight; by default the latest that saw the place."""
-        place_m, seen = self.assess().projection.east_north((lat, lon)), []
+        if not self.store.numbers(Evidence):
+            self.finish()
+        projection, seen = self.settings.projection, []
         for number, evidence in self.store.all(Evidence).items():
-            cell = evidence.grid.cells_at(place_m)
+            assert projection is not None
+            cell = evidence.grid.cells_at(projection.east_north((lat, lon)))
             if cell >= 0 and evidence.looks.ravel()[cell] and flight in (None, number):
                 seen.append(number)
         if not seen:
             of = "" if flight is None else f" of flight {flight}"
             raise InputError(f"No photo{of} shows the ground at {lat:.6f}, {lon:.6f}.")
-        self._record(Verdict("test-object", None, lat, lon, _now(), note, self.store.flights()[seen[-1]]))
+        verdict = Verdict("test-object", None, lat, lon, now(), note, self.store.flights()[seen[-1]])
+        return record(self.store, [verdict])[0]
 
-    def undo(self, candidate: int | None = None) -> Verdict:
-        """Take back the latest verdict, or the latest on one candidate, and return it."""
-        standing = {
-            n: v
-            for n, v in self.store.all(Verdict).items()
-            if not v.undone and candidate in (None, v.candidate)
-        }
-        if not standing:
-            raise InputError(f"There is no verdict{'' if candidate is None else f' on {candidate}'} to undo.")
-        number = max(standing)
-        self._record(replace(standing[number], undone=True), number)
-        return standing[number]
+    def undo(self, candidate: int | None = None, *, verdict: int | None = None) -> Verdict:
+        """Take back the verdict or mark of that number, or the latest on one candidate, or the latest of all."""
+        return take_back(self.store, candidate, verdict)
 
-    def _record(self, verdict: Verdict, number: int | None = None) -> None:
-        with self.store.transaction():
-            related = [v for v in self.verdicts if v.candidate == verdict.candidate and not v.undone]
-            self.store.put(verdict, number or max(self.store.numbers(Verdict), default=0) + 1)
-            proving = {frame for v in (verdict, *related) if v.kind in PROVING for frame in v.frames}
-            for flight, frames in self.store.flights().items():
-                if flight is not None and not proving.isdisjoint(frames):
-                    self.store.drop(Evidence, flight)
-
-    def _frame_named(self, image: str) -> int:
-        wanted = _parts(image)
+    def frame_named(self, image: str | PathLike[str], time_s: float | None = None) -> int:
+        """Return the number of a photo, or of a video's frame, named as for `locate`."""
+        wanted = _parts(image := label_of(str(image), time_s))
         rows = self.store.query("SELECT frame, path FROM names")
         found = {frame: path for frame, path in rows if _parts(path)[-len(wanted) :] == wanted}
         if not found:
@@ -194,7 +225,3 @@ def _parts(path: str) -> list[str]:
         for part in normalize("NFC", path).casefold().replace("\\", "/").split("/")
         if part not in ("", ".", "..")
     ]
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
