@@ -32,7 +32,8 @@ class Crew:
         if self.workers == 1:
             yield from map(work, items)
             return
-        with ThreadPoolExecutor(self.workers) as pool:
+        pool = ThreadPoolExecutor(self.workers)
+        try:
             running: deque[Future[Result]] = deque()
             for item in items:
                 running.append(pool.submit(work, item))
@@ -40,6 +41,8 @@ class Crew:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 ALONE = Crew()

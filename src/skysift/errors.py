@@ -13,6 +13,13 @@ class PhotoError(InputError):
     """One photo cannot be used; a scan skips it. The message is the reason alone, without the file's name."""
 
 
+class UnreadableError(PhotoError):
+    """The card or disk would not give a photo, which may itself be sound."""
+
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(f"cannot be read ({cause.strerror})")
+
+
 class SearchError(SkysiftError):
     """A stored search cannot be opened or changed."""
 

@@ -14,7 +14,7 @@ from skysift import Search
 from skysift.detect.target import Target as Sought
 from skysift.errors import InputError
 from skysift.search.calibrating import calibrate
-from skysift.search.calibration import Calibration, file_digest
+from skysift.search.calibration import Calibration
 from skysift.search.options import Options
 from skysift.search.records import Performance, Settings
 from skysift.synth.flight import Target
@@ -158,13 +158,10 @@ def test_a_file_that_does_not_fit_is_refused_by_cause(file, tmp_path, change, se
 
 
 def test_a_detector_file_is_known_by_its_contents(file, tmp_path):
-    old, moved = tmp_path / "old.onnx", tmp_path / "moved.onnx"
-    old.write_bytes(b"first")
-    names = {"detector": str(old), "scored_by": str(old), "detector_sha256": file_digest(str(old))}
+    names = {"detector": "old.onnx", "scored_by": "old.onnx", "detector_sha256": "first"}
     Calibration.read(file, Settings()).model_copy(update=names).write(tmp_path / "own.json")
-    old.rename(moved)
-    old.write_bytes(b"trained again")
-    settings = Options(calibration=tmp_path / "own.json").settings(Settings(detector=str(moved)))
-    assert Calibration.of(settings, str(moved)) and not Calibration.of(settings, "person-thermal")
+    moved = Settings(detector="moved.onnx", detector_sha256="first")
+    settings = Options(calibration=tmp_path / "own.json").settings(moved)
+    assert Calibration.of(settings, "moved.onnx") and not Calibration.of(settings, "person-thermal")
     with pytest.raises(InputError, match="has other contents"):
-        Calibration.read(tmp_path / "own.json", Settings(detector=str(old)))
+        Calibration.read(tmp_path / "own.json", Settings(detector="old.onnx", detector_sha256="trained again"))

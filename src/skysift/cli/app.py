@@ -31,6 +31,7 @@ for command in (
     review.verdict,
     review.undo,
     review.export,
+    scan.salvage,
     calibrate,
     train,
 ):

@@ -59,6 +59,9 @@ def scan(
         float | None, Option(min=1, help="Take the most informative that fit this time.")
     ] = None,
     workers: Annotated[int | None, Option(metavar="N", help="Cores to use.  [default: all]")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Score the frames on this Dask cluster.")
+    ] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Turn a flight's photos or video into a probability map and ranked candidates."""
@@ -96,6 +99,7 @@ def scan(
         max_frames,
         seconds,
         polarity,
+        scheduler,
     )
     try:
         with progress_bars() as progress:
@@ -106,6 +110,20 @@ def scan(
         raise
     _warn_of_unused(table)
     show_search(output, assessment, outcome, as_json)
+
+
+def salvage(
+    search: o.Folder,
+    output: Annotated[Path, Option("-o", "--output", metavar="NEW", help="A new folder.")],
+) -> None:
+    """Copy all that is whole in a damaged search into a new one."""
+    from skysift.workflows.scanning import salvage_and_report
+
+    with progress_bars() as progress:
+        losses, assessment = salvage_and_report(search, output, progress)
+    for loss in losses or ["nothing"]:
+        warn(f"Lost: {loss}.")
+    show_search(output, assessment)
 
 
 def _warn_of_unused(table: "PoseTable | None") -> None:

@@ -24,6 +24,8 @@ from skysift.synth.figures import draw_figure, draw_object
 from skysift.synth.thermal_figures import draw_warm_animal, draw_warm_person
 
 BOTH = "person+anomaly"
+NAMED = ("anomaly", WARM_SPOT, BOTH, "person", "person-thermal")
+COLOURED = ("color", "colour")
 FAWN_BGR = (62, 96, 128)
 IN_LONG_GRASS = 0.7  # the share of fawns that a colour camera is taken not to see at all
 
@@ -42,8 +44,18 @@ class Choice:
     thermal: ThermalSensor | None
 
 
-def choose(name: str, target: Target) -> Choice:
-    """`name` is a built-in detector or the path of a file."""
+def own_file(name: str) -> bytes | None:
+    """Return the contents of a user's detector file; None for a built-in detector, or if there is no such file."""
+    if name in NAMED or name.partition(":")[0] in COLOURED or not Path(name).is_file():
+        return None
+    try:
+        return Path(name).read_bytes()
+    except OSError as error:
+        raise InputError(f"{name}: cannot read this detector: {error.strerror}.") from error
+
+
+def choose(name: str, target: Target, file: bytes | None = None) -> Choice:
+    """`name` is a built-in detector or the path of a file, whose contents `file` may give."""
     paint = {PERSON: draw_figure, FAWN: _draw_fawn}.get(target, draw_object)
 
     def choice(detector: Detector, colour: Painter | None, thermal: bool) -> Choice:
@@ -58,7 +70,7 @@ def choose(name: str, target: Target) -> Choice:
         return choice(Anomaly(target.size_m), paint, thermal=True)
     if name == WARM_SPOT:
         return choice(WarmSpots(target.size_m), None, thermal=True)
-    if kind in ("color", "colour"):
+    if kind in COLOURED:
         bgr = parse_colour(colour)
         return choice(Colour(bgr, target.size_m), partial(paint, colour_bgr=bgr), thermal=False)
 
@@ -66,11 +78,11 @@ def choose(name: str, target: Target) -> Choice:
     from skysift.detect.yolo import YoloDetector
 
     path = BUILT_IN.get("person" if name == BOTH else name, Path(name))
-    if not path.is_file():
+    if file is None and not path.is_file():
         raise InputError(
             f"There is no detector {name}; use anomaly, color:NAME, {', '.join(BUILT_IN)}, {WARM_SPOT} or a file."
         )
-    trained = load_detector_file(path, target_size_m=target.size_m)
+    trained = load_detector_file(path, target_size_m=target.size_m, data=file)
     detector = Both(trained, trained.threshold, Anomaly(target.size_m)) if name == BOTH else trained
     # A YOLO export does not say what it was trained on.
     return choice(
@@ -94,7 +106,7 @@ class Sensors:
     """A search's detectors. The default one brings a second, for frames of the other kind.
 
     One that was `asked` for stands alone, and refuses the frames that it cannot read. `polarity` is
-    white-hot or black-hot where the user knows it.
+    white-hot or black-hot where the user knows it. `file` holds a user's detector, if not its path.
     """
 
     def __init__(
@@ -105,24 +117,26 @@ class Sensors:
         *,
         asked: bool = False,
         polarity: str | None = None,
+        file: bytes | None = None,
     ) -> None:
         if mode not in MODES:
             raise InputError(f"--mode must be {' or '.join(MODES)}, not {mode!r}.")
         self._name, self._target, self._mode = name, target, mode
-        self._alone = asked or name != default_detector(target)
-        self._chosen = choose(name, target)
+        self.alone = asked or name != default_detector(target)
+        self.file = own_file(name) if file is None else file
+        self._chosen = choose(name, target, self.file)
         self.polarity = Polarity(polarity)
 
     @cached_property
     def _colour(self) -> Sensor | None:
-        alone = self._alone or self._chosen.colour
+        alone = self.alone or self._chosen.colour
         sensor = (self._chosen if alone else choose("anomaly", self._target)).colour
         return sensor and replace(sensor, mode=self._mode)
 
     @cached_property
     def _thermal(self) -> ThermalSensor | None:
         name = "person-thermal" if self._target == PERSON else WARM_SPOT
-        sensor = (self._chosen if self._alone else choose(name, self._target)).thermal
+        sensor = (self._chosen if self.alone else choose(name, self._target)).thermal
         return sensor and replace(sensor, mode=self._mode)
 
     @property
@@ -151,7 +165,7 @@ class Sensors:
                 )
             return self._colour, picture
         if self._thermal is None:
-            if self._colour and tagged_thermal is None and Path(self._name).is_file():
+            if self._colour and tagged_thermal is None and self.file:
                 return self._colour, picture  # it may have been trained on just these, without --thermal
             raise PhotoError(f"a thermal frame, but the detector {self._name} reads colour photos")
         if kind.palette:
@@ -165,7 +179,7 @@ class Sensors:
             return kind.thermal
         if self._chosen.colour is None:
             return True
-        return kind.thermal and not (self._alone and self._chosen.thermal is None)
+        return kind.thermal and not (self.alone and self._chosen.thermal is None)
 
 
 def _grey(picture: NDArray) -> NDArray:

@@ -31,12 +31,15 @@ RUNTIME_ERRORS = (
 )
 
 
-def load_detector_file(path: Path, *, target_size_m: float = PERSON.size_m) -> NetworkDetector | YoloDetector:
+def load_detector_file(
+    path: Path, *, target_size_m: float = PERSON.size_m, data: bytes | None = None
+) -> NetworkDetector | YoloDetector:
     """Load a network or HOG detector made by `skysift train`, or a YOLO export.
 
     Only a YOLO export uses `target_size_m`: it does not say what scale it was trained at.
+    With `data`, the file's contents, `path` is only a name.
     """
-    model = read_model(path)
+    model = read_model(path, data)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
         if CARD_KEY not in metadata:
@@ -60,13 +63,13 @@ def write_detector_file(path: Path, model: onnx.ModelProto, card: Card) -> None:
         scratch.write_bytes(model.SerializeToString())
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path, data: bytes | None = None) -> onnx.ModelProto:
     """Parse an ONNX file, refusing one that would read other files or call operators from elsewhere."""
     not_onnx = (
         f"{path}: not an ONNX model. Export the model to ONNX; .pt files can run code, and are not read."
     )
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.ModelProto.FromString(path.read_bytes() if data is None else data)
     except OSError as error:
         raise InputError(f"{path}: cannot read this detector: {error.strerror}.") from error
     except DecodeError as error:

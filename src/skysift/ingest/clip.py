@@ -65,6 +65,11 @@ def read_clip(path: Path) -> Clip:
     return _read(path, status and (status.st_size, status.st_mtime_ns))
 
 
+def forget_clips() -> None:
+    """Have each video read afresh: a failing card makes a whole one look cut short."""
+    _read.cache_clear()
+
+
 @lru_cache(maxsize=32)
 def _read(path: Path, version: object) -> Clip:
     with open_video(path) as container:

@@ -9,7 +9,7 @@ from typing import Any, cast
 import av
 from numpy.typing import NDArray
 
-from skysift.errors import PhotoError
+from skysift.errors import PhotoError, UnreadableError
 from skysift.ingest.clip import Clip, open_video
 
 _THREADS = 4  # each holds frames of its own
@@ -40,6 +40,9 @@ class Decoder:
         with self._turn(frame):
             try:
                 decoded = self._decode(frame)
+            except OSError as error:
+                self._run = None
+                raise UnreadableError(error) from None
             except av.FFmpegError:
                 decoded = None
             if decoded is None or decoded.is_corrupt:

@@ -1,5 +1,6 @@
 """Finding the photos and videos among what was copied off a card."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,6 +31,21 @@ def subtitles_beside(video: Path) -> Path | None:
     return max((entry for entry in found if entry.is_file() and entry.stat().st_size), default=None)
 
 
+def is_gone(path: Path) -> bool:
+    """Tell a file that has been taken away from one that is there and cannot be read."""
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return True
+    except OSError:
+        return not _is_folder(path.parent)
+    return False
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112  # Path.is_dir raises on a failing card
+
+
 def _find(inputs: Iterable[Path | str], endings: set[str]) -> list[Path]:
     seen: set[Path] = set()
     found: list[Path] = []
@@ -53,14 +69,17 @@ def _walk(folder: Path, endings: set[str], seen: set[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.name.startswith(".") or entry.name.casefold() in _LITTER:
             continue
-        if entry.is_dir():
+        if _is_folder(entry):
             yield from _walk(entry, endings, seen)
         elif _is_wanted(entry, endings) and _first_visit(entry, seen):
             yield entry
 
 
 def _is_wanted(path: Path, endings: set[str]) -> bool:
-    return path.suffix.lower() in endings and not path.name.startswith("._") and path.is_file()
+    try:
+        return path.suffix.lower() in endings and not path.name.startswith("._") and path.is_file()
+    except OSError:  # a bad spot on the card: the scan will name the file, and go on
+        return True
 
 
 def _first_visit(path: Path, seen: set[Path]) -> bool:

@@ -8,7 +8,7 @@ from typing import IO
 
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
-from skysift.errors import PhotoError
+from skysift.errors import PhotoError, UnreadableError
 
 MAX_PIXELS = 160_000_000
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
@@ -33,7 +33,7 @@ def opened(source: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise PhotoError("not a readable JPEG, TIFF or PNG image") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         if isinstance(error, OSError) and error.strerror:
-            raise PhotoError(f"cannot be read ({error.strerror})") from None
+            raise UnreadableError(error) from None
         raise PhotoError("truncated or corrupt") from None
 
 

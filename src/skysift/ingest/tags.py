@@ -1,6 +1,7 @@
 """Where a photo says that it was taken from. Nothing here decodes pixels or imports NumPy."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -47,8 +48,9 @@ class Tags:
 
 def read_tags(path: Path) -> Tags:
     """Return the tags of a JPEG, TIFF or PNG file. Raise `PhotoError` if it is not one, or is too large."""
-    if path.is_file() and path.stat().st_size == 0:
-        raise PhotoError("empty file")
+    with suppress(OSError):  # opening it will say why
+        if path.is_file() and path.stat().st_size == 0:
+            raise PhotoError("empty file")
     with opened(path) as image:
         width, height = stored_size(image)
         metadata = Metadata.of(image)

@@ -14,7 +14,7 @@ from skysift.belief.fit import FEWEST_CELLS, fit_process
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
 from skysift.ingest.places import read_places
-from skysift.search.calibration import Calibration, file_digest
+from skysift.search.calibration import Calibration
 from skysift.search.fitting import ROBUST, Planted, columns, fit_empty
 from skysift.search.fusing import LOG_ALERT
 from skysift.search.known import EMPTY, Known, Labelled, known_from_verdicts, label_looks
@@ -87,7 +87,7 @@ def _fit(labelled: Labelled, known: Sequence[Known], settings: Settings) -> Cali
         version=1,
         detector=settings.detector,
         scored_by=looks[0].detector,
-        detector_sha256=file_digest(looks[0].detector),
+        detector_sha256=settings.detector_sha256,
         mode=settings.mode,
         target_size_m=settings.target.size_m,
         targets=seen,

@@ -4,7 +4,6 @@ The figures that every scan plants are the yardstick between the two flights: wh
 did on the day of the calibration, so will a real target.
 """
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -65,7 +64,7 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
             calibration = cls.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
         except ValidationError as error:
             raise InputError(f"{path}: {_fault(error)}") from None
-        digest, made_for = file_digest(settings.detector), calibration.scored_by
+        digest, made_for = settings.detector_sha256, calibration.scored_by
         if digest and calibration.detector_sha256:  # a file is known by its contents, wherever it lies now
             if digest != calibration.detector_sha256:
                 raise InputError(
@@ -145,14 +144,6 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     def _covers(self, resolution_m: NDArray) -> NDArray:
         finest_m, coarsest_m = self.resolution_m
         return (resolution_m >= finest_m / MARGIN) & (resolution_m <= coarsest_m * MARGIN)
-
-
-def file_digest(detector: str) -> str | None:
-    """Return the digest of a detector that is a file at hand."""
-    if not Path(detector).suffix or not Path(detector).is_file():
-        return None
-    with Path(detector).open("rb") as contents:
-        return hashlib.file_digest(contents, "sha256").hexdigest()
 
 
 def _fault(error: ValidationError) -> str:

@@ -57,7 +57,7 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
                 find_cover(store, ground, crew)
                 store.put(ground, flight)
         if reread:
-            reread(_at_true_scale(store, ground), ground)
+            reread(at_true_scale(store, ground), ground)
         with store.transaction():
             _fuse(store, flight, ground, crew)
     if not store.numbers(Evidence):
@@ -65,7 +65,7 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
         raise InputError(f"No photo could be placed: {max(set(reasons), key=reasons.count)}.")
 
 
-def _at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
+def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
     """Return the frames whose scale the tags gave wrongly, as they do over a hillside, with the true one."""
     frames = {}
     for number, placement in ground.placed.items():

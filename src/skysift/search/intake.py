@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from skysift.errors import InputError, PhotoError
+from skysift.errors import InputError, PhotoError, UnreadableError
 from skysift.geo.terrain import Terrain
 from skysift.ingest.logged import apply_reading
 from skysift.ingest.photo import decode
@@ -22,6 +22,16 @@ from skysift.search.reading import tagged_camera, typical_resolution_m
 from skysift.search.records import Frame, label_of
 
 HIGHEST_M = 1500.0
+
+Pixels = Callable[[int], NDArray]  # decodes a frame, at no less than this width or else at full size
+
+
+@dataclass(frozen=True)
+class PhotoFile:
+    data: bytes
+
+    def __call__(self, min_width: int) -> NDArray:
+        return decode(self.data, min_width)
 
 
 @dataclass(frozen=True)
@@ -57,15 +67,15 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def fetch(frame: Frame) -> tuple[Frame, Callable[[int], NDArray]]:
+def fetch(frame: Frame) -> tuple[Frame, Pixels]:
     """Return the frame with its digest, and the means to decode it."""
     if frame.time_in_video_s is not None:
         return frame, partial(picture_at, Path(frame.path), frame.time_in_video_s)
     try:
         data = Path(frame.path).read_bytes()
     except OSError as error:
-        raise PhotoError(f"cannot be read ({error.strerror})") from None
-    return replace(frame, digest=digest_of(data)), partial(decode, data)
+        raise UnreadableError(error) from None
+    return replace(frame, digest=digest_of(data)), PhotoFile(data)
 
 
 def photo_frame(path: Path, corrections: Corrections) -> Frame:
@@ -80,6 +90,9 @@ def video_frames(path: Path, corrections: Corrections) -> Iterator[tuple[str, Fr
         stills = plan_video(path, replace(corrections.reading, height_m=corrections.height_m), losses.append)
     except InputError as error:
         yield str(path.absolute()), str(error).removeprefix(f"{path}: ").rstrip(".")
+        return
+    except OSError as error:
+        yield str(path.absolute()), str(UnreadableError(error))
         return
     if losses:
         yield str(path.absolute()), "; ".join(losses)

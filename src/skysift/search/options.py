@@ -14,6 +14,7 @@ from skysift.search.store import Store
 
 FUSIONS = ("correlated", "independent", "class-only", "best-look")
 MOST_LISTED = 5000
+_RESET = ("fusion", "top", "rest_of_world", "expected", "calibration")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Options:
 
     def settings(self, old: Settings) -> Settings:
         if self.reset:
-            old = Settings(old.target, old.detector, old.mode, projection=old.projection)
+            old = replace(old, **{name: getattr(Settings, name) for name in _RESET})
         given: dict[str, Any] = {"fusion": self.fusion, "top": self.top}
         new = replace(old, **{name: value for name, value in given.items() if value is not None})
         if self.expected is not None or self.rest_of_world is not None:

@@ -52,6 +52,16 @@ def tagged_camera(tags: Tags, east_north_m: NDArray | tuple[float, float] = (0.0
     return Camera(lens_of(tags), np.array([*east_north_m, height_m]), enu_from_camera(*angles))
 
 
+def least_width(frame: Frame, sensors: Sensors, size_m: float) -> int:
+    """Return the width at which a frame must be decoded."""
+    finest_m = min(sensors.resolution_m, size_m * CROP_SIZES / CROP_PX)
+    return round(max(_reduced_width(frame.tags), 0.85 * frame.tags.width * frame.resolution_m / finest_m))
+
+
+def _reduced_width(tags: Tags) -> float:
+    return REDUCED_PX * tags.width / max(tags.width, tags.height)
+
+
 def read_frame(
     frame: Frame,
     decode: Callable[[int], NDArray],
@@ -60,27 +70,50 @@ def read_frame(
     placed: tuple[Camera, Terrain] | None = None,
 ) -> Scored:
     """`decode` gives the frame's pixels at some width no less than it is asked for, or at full size."""
-    tags = frame.tags
-    camera, terrain = placed or (tagged_camera(tags), Terrain.flat())
-    finest_m = min(sensors.resolution_m, size_m * CROP_SIZES / CROP_PX)
-    reduced_width = REDUCED_PX * tags.width / max(tags.width, tags.height)
-    picture = decode(round(max(reduced_width, 0.85 * tags.width * frame.resolution_m / finest_m)))
-    sensor, picture = sensors.for_picture(picture, tags.thermal, (tags.width, tags.height))
-    frame = replace(frame, detector=sensor.name)
-    reduced = rescale(picture, min(reduced_width / picture.shape[1], 1.0))
-    # Grass has no fine detail in thermal.
-    check_picture(reduced, may_be_soft=isinstance(sensor, ThermalSensor))
+    opened = Opened(frame, decode, sensors, size_m, placed)
+    return opened.scored(opened.score(), opened.plant(), opened.features())
 
-    resolution_m = frame.resolution_m * tags.width / picture.shape[1]
-    scores = sensor.for_fusion(sensor.score(picture, resolution_m))
-    length = size_m / (resolution_m * picture.shape[1])  # of a target, as a share of the width
-    at, top = find_peaks(_without_sky(scores, camera), 0.45 * length * scores.shape[1], PEAKS)
-    colour = sample(cv2.blur(reduced, (max(round(0.2 * length * reduced.shape[1]), 1),) * 2), at)
-    planted = _plant(sensor, picture, frame, camera, terrain)
-    planted[:, 2] = sensor.for_fusion(planted[:, 2])
-    detection = Detection(_score_map(scores, length), at.astype(np.float32), top, colour, planted)
-    crops, boxes = _crops(picture, at[:CROPS], CROP_SIZES * size_m / resolution_m)
-    return Scored(frame, detection, Pictures(to_jpeg(reduced, 72), crops, boxes), find_features(reduced))
+
+class Opened:
+    """A frame that is decoded and fit to be read. Scoring, planting and finding features may run side by side."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        decode: Callable[[int], NDArray],
+        sensors: Sensors,
+        size_m: float,
+        placed: tuple[Camera, Terrain] | None = None,
+    ) -> None:
+        tags, self._size_m = frame.tags, size_m
+        self._camera, self._terrain = placed or (tagged_camera(tags), Terrain.flat())
+        picture = decode(least_width(frame, sensors, size_m))
+        self._sensor, self._picture = sensors.for_picture(picture, tags.thermal, (tags.width, tags.height))
+        self._frame, width = replace(frame, detector=self._sensor.name), self._picture.shape[1]
+        self._resolution_m = frame.resolution_m * tags.width / width
+        self._reduced = rescale(self._picture, min(_reduced_width(tags) / width, 1.0))
+        # Grass has no fine detail in thermal.
+        check_picture(self._reduced, may_be_soft=isinstance(self._sensor, ThermalSensor))
+
+    def score(self) -> NDArray:
+        return self._sensor.for_fusion(self._sensor.score(self._picture, self._resolution_m))
+
+    def plant(self) -> NDArray:
+        planted = _plant(self._sensor, self._picture, self._frame, self._camera, self._terrain)
+        planted[:, 2] = self._sensor.for_fusion(planted[:, 2])
+        return planted
+
+    def features(self) -> Features:
+        return find_features(self._reduced)
+
+    def scored(self, scores: NDArray, planted: NDArray, features: Features) -> Scored:
+        reduced, size_px = self._reduced, self._size_m / self._resolution_m
+        length = size_px / self._picture.shape[1]  # of a target, as a share of the width
+        at, top = find_peaks(_without_sky(scores, self._camera), 0.45 * length * scores.shape[1], PEAKS)
+        colour = sample(cv2.blur(reduced, (max(round(0.2 * length * reduced.shape[1]), 1),) * 2), at)
+        detection = Detection(_score_map(scores, length), at.astype(np.float32), top, colour, planted)
+        crops, boxes = _crops(self._picture, at[:CROPS], CROP_SIZES * size_px)
+        return Scored(self._frame, detection, Pictures(to_jpeg(reduced, 72), crops, boxes), features)
 
 
 def _plant(sensor: Sensor, picture: NDArray, frame: Frame, camera: Camera, terrain: Terrain) -> NDArray:

@@ -26,6 +26,7 @@ class Settings:
     expected: float | None = None  # how many targets; None: the target's own default
     calibration: str | None = None  # the text of a calibration file
     projection: Projection | None = None  # fixed by the first flight
+    detector_sha256: str | None = None  # of a user's own file, which the search keeps
     world: str | None = None  # of a simulated search: its name and seed, as "A 7"
 
     @property

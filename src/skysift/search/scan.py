@@ -2,32 +2,36 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from skysift.crew import ALONE, Crew
-from skysift.detect.choice import Sensors, default_detector
-from skysift.detect.target import PERSON, Target
+from skysift.detect.choice import Sensors
+from skysift.detect.target import Target
 from skysift.errors import InputError, PhotoError, SearchError
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.ingest.files import find_photos, find_videos
+from skysift.ingest.files import find_photos, find_videos, is_gone
 from skysift.ingest.video import close_videos
 from skysift.search.assumptions import Assumptions
 from skysift.search.budget import by_information
-from skysift.search.finishing import finish, settle_flights
+from skysift.search.detectors import keep_detector, sensors_of, settings_for, with_digest
+from skysift.search.finishing import at_true_scale, finish, settle_flights
 from skysift.search.flights import Flight, list_flights
 from skysift.search.intake import Corrections, fetch, photo_frame, video_frames
+from skysift.search.opening import open_to_add
 from skysift.search.options import Options, save_choices
-from skysift.search.reading import Scored, read_frame
-from skysift.search.records import Frame, Ground, Settings
+from skysift.search.readers import LocalReader, Reader
+from skysift.search.reading import Scored
+from skysift.search.records import Evidence, Frame, Ground, Settings, Unplaced
 from skysift.search.screening import find_strays, with_courses
 from skysift.search.shelf import Shelf
-from skysift.search.store import FILE_NAME, Store
+from skysift.search.store import Store
 from skysift.search.surveys import Elevation, flown_bounds
 from skysift.search.warmth import previews
 
@@ -50,6 +54,7 @@ class Request:
     most_frames: int | None = None
     seconds: float | None = None
     polarity: str | None = None  # of grey thermal frames
+    scheduler: str | None = None  # the address of a Dask cluster, to score the frames on
 
 
 @dataclass(frozen=True)
@@ -72,63 +77,33 @@ class NothingUsable(InputError):
 
 def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
     """Add frames to the search in `folder`, which is made if it is absent and removed again if that fails."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; a search is a folder.")
     photos, videos = find_photos(request.inputs), find_videos(request.inputs)
     if not photos and not videos:
         raise InputError(f"No photos or videos in {', '.join(map(str, request.inputs))}.")
-    made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
-    is_new, store = not (folder / FILE_NAME).exists(), Store(folder, create=True)
-    try:
-        with store.exclusive():
-            return _Scan(request, store, crew).run(photos, videos)
-    except BaseException as error:
-        if is_new and (isinstance(error, InputError) or not store.flights()):  # else the next scan resumes
-            store.close()
-            for name in (FILE_NAME, ".lock"):
-                (folder / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                for parent in made:
-                    parent.rmdir()
-        raise
-    finally:
-        store.close()
-        close_videos()
+    with ExitStack() as stack:
+        stack.callback(close_videos)
+        reader: Callable[[Settings, Sensors], Reader] = LocalReader
+        if request.scheduler is not None:
+            from skysift.search.cluster import ClusterReader, connected  # an extra
+
+            reader = partial(ClusterReader, stack.enter_context(connected(request.scheduler)))
+        store = stack.enter_context(open_to_add(folder, hopeless=NothingUsable))
+        return _Scan(request, store, crew, reader).run(photos, videos)
 
 
 class _Scan:
-    def __init__(self, request: Request, store: Store, crew: Crew) -> None:
+    def __init__(
+        self, request: Request, store: Store, crew: Crew, reader: Callable[[Settings, Sensors], Reader]
+    ) -> None:
         self.request, self.store, self.crew, self.started = request, store, crew, time.monotonic()
         self.shelf = Shelf(store, request.corrections)
         self.stored = list(self.shelf.before.values())
         self.skipped: dict[str, str] = {}
-        self.settings = request.options.settings(self._settings())
+        settings = settings_for(store, request.target, request.detector, request.mode)
         asked = request.detector is not None
-        self.sensors = Sensors(
-            self.settings.detector,
-            self.settings.target,
-            self.settings.mode,
-            asked=asked,
-            polarity=request.polarity,
-        )
-
-    def _settings(self) -> Settings:
-        request, old = self.request, self.store.find(Settings) if self.stored else None
-        if old is None:
-            target = request.target or PERSON
-            return Settings(
-                target, request.detector or default_detector(target), request.mode or Settings.mode
-            )
-        for what, asked, used in (
-            ("target", request.target and request.target.name, old.target.name),
-            ("detector", request.detector, old.detector),
-            ("mode", request.mode, old.mode),
-        ):
-            if asked not in (None, used):
-                raise SearchError(
-                    f"{self.store.folder} uses the {what} {used}; scan into a new folder for {asked}."
-                )
-        return old
+        self.sensors = sensors_of(store, settings, asked=asked, polarity=request.polarity)
+        self.settings = request.options.settings(with_digest(settings, self.sensors))
+        self.reader = reader(self.settings, self.sensors)
 
     def run(self, photos: Sequence[Path], videos: Sequence[Path]) -> Outcome:
         frames = self._screen(photos, videos)
@@ -136,7 +111,7 @@ class _Scan:
             raise NothingUsable(self.skipped)
         projection, assumptions = self._check(frames)
         if not self.stored:
-            save_choices(self.store, self.settings, assumptions)
+            self._save_choices(assumptions)
         self.sensors.preview(previews(frames))
         self._read_all(frames, assumptions, projection)
         if not self.shelf.at_hand:
@@ -159,15 +134,26 @@ class _Scan:
             except PhotoError as error:
                 label = str(path.absolute())
                 if (number := self.shelf.stored_as(path)) is None:
-                    self.skipped[label] = str(error)
+                    self._skip(path, label, str(error))
                 else:  # an earlier scan was told what its tags lack
                     self.shelf.meet(number, label, label)
-        for found in self.crew.map("Reading telemetry", lambda v: list(video_frames(v, corrections)), videos):
-            frames += [frame for _, frame in found if isinstance(frame, Frame)]
-            self.skipped |= {label: reason for label, reason in found if isinstance(reason, str)}
+        planned = self.crew.map("Reading telemetry", lambda v: list(video_frames(v, corrections)), videos)
+        for found, path in zip(planned, videos, strict=True):
+            for label, frame in found:
+                if isinstance(frame, Frame):
+                    frames.append(frame)
+                else:
+                    self._skip(path, label, frame)
         strays = find_strays(frames, self.stored)
         self.skipped |= {frames[index].label: reason for index, reason in strays.items()}
         return with_courses([frame for index, frame in enumerate(frames) if index not in strays])
+
+    def _skip(self, path: Path, label: str, reason: str) -> None:
+        _check_still_there(path)
+        self.skipped[label] = reason
+
+    def _crew_for(self, frames: Sequence[Frame]) -> Crew:
+        return replace(self.crew, workers=self.reader.at_once(frames, self.crew.workers))
 
     def _check(self, frames: Sequence[Frame]) -> tuple[Projection, Assumptions]:
         """Refuse a bad prior, area or terrain model before the long work."""
@@ -192,13 +178,13 @@ class _Scan:
         elif not frames:
             return
         total = min(self.request.most_frames or len(frames), len(frames))
-        for frame, result in self.crew.map("Reading frames", self._read, queue, total):
+        for frame, result in self._crew_for(frames).map("Reading frames", self._read, queue, total):
             if isinstance(result, Scored):
                 self.shelf.add(result)
             elif isinstance(result, int):
                 self.shelf.meet(result, frame.path, frame.label)
             else:
-                self.skipped[frame.label] = result
+                self._skip(Path(frame.path), frame.label, result)
 
     def _unseen(self, frames: Sequence[Frame]) -> list[Frame]:
         """Return the frames that are not stored yet, so that a budget is spent on those alone."""
@@ -226,44 +212,62 @@ class _Scan:
     def _read(self, frame: Frame) -> tuple[Frame, Scored | int | str]:
         """Return a new frame's scores, a stored one's number, or why it cannot be used."""
         try:
-            frame, decode = fetch(frame)
+            frame, pixels = fetch(frame)
             stored = self.shelf.numbers.get(frame.digest)
-            return frame, stored or read_frame(frame, decode, self.sensors, self.settings.target.size_m)
+            return frame, stored or self.reader.read(frame, pixels)
         except PhotoError as error:
             return frame, str(error)
 
+    def _save_choices(self, assumptions: Assumptions) -> None:
+        with self.store.transaction():
+            keep_detector(self.store, self.settings, self.sensors)
+            save_choices(self.store, self.settings, assumptions)
+
     def _settle(self, assumptions: Assumptions) -> None:
         with self.store.transaction():
-            save_choices(self.store, self.settings, assumptions)
+            self._save_choices(assumptions)
             projection = settle_flights(self.store, self.shelf.met)
             for flight, numbers in self.store.flights().items():
                 if flight is not None and not self.shelf.at_hand.keys().isdisjoint(numbers):
                     self.request.elevation.give_to(self.store, flight, projection)
-            for path in (
-                set(self.shelf.at_hand.values()) - self.shelf.labels
-            ):  # a video that was refused before
-                self.store.query("DELETE FROM skipped WHERE path = ?", path)
-            for label, reason in self.skipped.items():
-                self.store.query("INSERT OR REPLACE INTO skipped VALUES (?, ?)", label, reason)
+                    self._reopen_if_out_of_scale(flight)
+            self.shelf.note_skipped(self.skipped)
+
+    def _reopen_if_out_of_scale(self, flight: int) -> None:
+        """A flight may have been finished without its photos, which are now at hand to be scored again."""
+        ground = self.store.find(Ground, flight)
+        if ground and not self.shelf.at_hand.keys().isdisjoint(at_true_scale(self.store, ground)):
+            self.store.drop(Evidence, flight)
+            self.store.drop(Unplaced, flight)
 
     def _all_skipped(self) -> dict[str, str]:
-        mine = self.shelf.labels | self.skipped.keys()
-        return {label: reason for label, reason in self.store.query("SELECT * FROM skipped") if label in mine}
+        stored = self.store.query("SELECT * FROM skipped")
+        return self.skipped | {label: reason for label, reason in stored if label in self.shelf.labels}
 
     def _reread(self, frames: dict[int, Frame], ground: Ground) -> None:
         def read(number: int) -> Scored | None:
-            with suppress(PhotoError):
-                now, decode = fetch(replace(frames[number], path=self.shelf.at_hand[number]))
+            path = self.shelf.at_hand[number]
+            try:
+                now, pixels = fetch(replace(frames[number], path=path))
                 if now.digest == frames[number].digest:
-                    placed = ground.placed[number].camera, ground.terrain
-                    return read_frame(
-                        frames[number], decode, self.sensors, self.settings.target.size_m, placed
+                    return self.reader.read(
+                        frames[number], pixels, (ground.placed[number].camera, ground.terrain)
                     )
+            except PhotoError:
+                _check_still_there(Path(path))
             return None
 
         numbers = [number for number in frames if number in self.shelf.at_hand]
-        for scored, number in zip(
-            self.crew.map("Rescoring at true scale", read, numbers), numbers, strict=True
-        ):
+        crew = self._crew_for(list(frames.values()))
+        for scored, number in zip(crew.map("Rescoring at true scale", read, numbers), numbers, strict=True):
             if scored:
                 self.shelf.put(number, scored)
+
+
+def _check_still_there(path: Path) -> None:
+    """Stop when a card is pulled out. To go on would report a flight that had most of its photos skipped."""
+    if is_gone(path):
+        raise SearchError(
+            f"{path} went away during the scan. The frames so far are stored; "
+            "put the card back, and run the scan again to go on."
+        )

@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from os.path import commonprefix
 from pathlib import Path
 
+from skysift.ingest.files import is_gone
 from skysift.search.intake import Corrections, digest_of
 from skysift.search.reading import Scored
 from skysift.search.records import Frame
@@ -22,6 +24,7 @@ class Shelf:
         self.labels: set[str] = set()
         self.met: set[int] = set()  # the frames that this scan came across again
         self.added = self.already_stored = 0
+        self._moves: set[tuple[str, str]] = set()  # the start of a stored path, and what stands for it now
 
     def stored_as(self, path: Path) -> int | None:
         with suppress(OSError):
@@ -51,14 +54,42 @@ class Shelf:
         with self.store.transaction():
             self._name(number, path, label)
             if old := self.before.get(number):
+                if old.path != path:
+                    old = self._moved(number, old, path)
                 correct_frame(self.store, number, old, self.corrections.apply(replace(old, path=path)))
         self.met.add(number)
         self.already_stored += 1
+
+    def _moved(self, number: int, old: Frame, path: str) -> Frame:
+        then, now = _slashed(old.path), _slashed(path)
+        shared = len(commonprefix([then[::-1], now[::-1]]))  # noqa: RUF071  # the ending that they share
+        self._moves.add((then[: len(then) - shared], now[: len(now) - shared]))
+        if is_gone(Path(old.path)):
+            self.before[number] = old = replace(old, path=path)
+            self.store.put(old, number)
+        return old
+
+    def note_skipped(self, skipped: dict[str, str]) -> None:
+        """Store why this scan left some files out, in place of what earlier scans said of them."""
+        store, videos = self.store, set(self.at_hand.values()) - self.labels
+        mine = {_slashed(label): label for label in (*self.labels, *videos, *skipped)}
+        for (old,) in store.query("SELECT path FROM skipped"):
+            for then, now in self._moves:  # a card may come back under another drive letter
+                if _slashed(old).startswith(then) and (new := mine.get(now + _slashed(old)[len(then) :])):
+                    store.query("UPDATE OR REPLACE skipped SET path = ? WHERE path = ?", new, old)
+        for path in videos:
+            store.query("DELETE FROM skipped WHERE path = ?", path)
+        for label, reason in skipped.items():
+            store.query("INSERT OR REPLACE INTO skipped VALUES (?, ?)", label, reason)
 
     def _name(self, number: int, path: str, label: str) -> None:
         self.at_hand.setdefault(number, path)
         self.labels.add(label)
         self.store.query("INSERT OR IGNORE INTO names VALUES (?, ?)", number, label)
+
+
+def _slashed(path: str) -> str:
+    return path.replace("\\", "/")
 
 
 def correct_frame(store: Store, number: int, old: Frame, new: Frame) -> None:

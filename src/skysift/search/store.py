@@ -142,7 +142,7 @@ class Store:
         return flights
 
     def flight_of(self, frame: int) -> int | None:
-        return self.query("SELECT flight FROM frames WHERE id = ?", frame)[0][0]
+        return self.query("SELECT max(flight) FROM frames WHERE id = ?", frame)[0][0]
 
     def unfinished(self) -> bool:
         """Whether some frames are not yet in any flight's evidence."""

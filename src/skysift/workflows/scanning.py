@@ -6,8 +6,11 @@ from skysift.export.outputs import write_outputs
 from skysift.progress import Progress
 from skysift.search import Search
 from skysift.search.assessment import Assessment
+from skysift.search.options import Options
+from skysift.search.salvage import salvage
 from skysift.search.scan import Outcome, Request, scan
 from skysift.workflows.cores import all_cores
+from skysift.workflows.updating import update_and_report
 
 
 def scan_and_report(
@@ -17,3 +20,11 @@ def scan_and_report(
         outcome = scan(request, folder, crew)
         with Search.open(folder) as search:
             return outcome, write_outputs(search)
+
+
+def salvage_and_report(
+    damaged: Path, folder: Path, progress: Progress | None = None
+) -> tuple[list[str], Assessment]:
+    """Return what was lost, and the assessment of the new search."""
+    losses = salvage(damaged, folder)
+    return losses, update_and_report(folder, Options(), progress)

@@ -1,0 +1,137 @@
+"""Copying what is whole in a damaged search into a new one. The damaged file is only read."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from skysift.errors import InputError, SearchError
+from skysift.search.assumptions import Assumptions
+from skysift.search.database import check_format, connect_damaged
+from skysift.search.detectors import DetectorFile
+from skysift.search.opening import open_to_add
+from skysift.search.packing import is_whole
+from skysift.search.records import (
+    Evidence,
+    Frame,
+    Ground,
+    Mosaic,
+    Numbered,
+    Performance,
+    Settings,
+    Unplaced,
+    Verdict,
+)
+from skysift.search.store import FILE_NAME, Store
+
+DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Unplaced)}
+FRAME_KINDS = ({"Frame", "Pictures", "Detection", "Features"}, {"Frame", "Pictures", "Cover", "Scores"})
+LONGEST_HOLE = 50_000  # rows in a row that cannot be read, after which the table is taken to have ended
+LOST = "lost when the search was damaged; scan it again"
+FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
+
+
+def salvage(damaged: Path, folder: Path) -> list[str]:
+    """Make the new search, still to be finished, and return what is known or feared to be lost."""
+    if not (damaged / FILE_NAME).is_file():
+        raise SearchError(f"{damaged} is not a search: it has no {FILE_NAME}.")
+    if (folder / FILE_NAME).exists():
+        raise InputError(f"{folder} holds a search already; give a new folder.")
+    hopeless = SearchError(f"Too little of {damaged} is whole to make a search; scan its photos again.")
+    with closing(connect_damaged(damaged / FILE_NAME)) as source:
+        try:
+            check_format(damaged, source)
+            source.execute("SELECT 1 FROM records LIMIT 0")
+        except FAULTS:
+            raise hopeless from None
+        with open_to_add(folder, hopeless=BaseException) as store, store.transaction():
+            losses = _Copy(source, store).run()
+            if not store.flights() or not store.find(Settings):
+                raise hopeless
+    return losses
+
+
+class _Copy:
+    def __init__(self, source: sqlite3.Connection, store: Store) -> None:
+        self.source, self.store = source, store
+        self.has_holes = False
+
+    def run(self) -> list[str]:
+        store, kinds = self.store, defaultdict[int, set[str]](set)
+        for kind, number, data in self._rows("records", "kind, id, data"):
+            if kind not in DERIVED and is_whole(data) and isinstance(kind, str) and isinstance(number, int):
+                store.put_bytes(kind, data, number)
+                kinds[number].add(kind)
+            elif kind not in DERIVED:
+                self.has_holes = True
+        losses = self._frames(kinds) + self._verdicts()
+        if store.find(Assumptions) is None:
+            losses.append("the area, prior, segments and cover; give them again with `skysift update`")
+        if (settings := store.find(Settings)) and settings.detector_sha256 and not store.find(DetectorFile):
+            store.put(replace(settings, detector_sha256=None))
+            losses.append(f"its copy of the detector; a later scan needs the file {settings.detector}")
+        if self.has_holes:
+            losses.append("perhaps verdicts, marks or a terrain model; compare with the old candidates.csv")
+        return losses
+
+    def _frames(self, kinds: dict[int, set[str]]) -> list[str]:
+        store, flights = self.store, dict(self._rows("frames", "id, flight"))
+        parts = set.union(*FRAME_KINDS)
+        known = flights.keys() | {number for number, found in kinds.items() if found & parts}
+        kept = {number for number in known if any(needed <= kinds[number] for needed in FRAME_KINDS)}
+        for number in sorted(kept):
+            frame, flight = store.get(Frame, number), flights.get(number)
+            store.query(
+                "INSERT INTO frames VALUES (?, ?, ?)",
+                number,
+                frame.digest,
+                flight if isinstance(flight, int) else None,
+            )
+            store.query("INSERT INTO names VALUES (?, ?)", number, frame.label)
+        for number, label in self._rows("names", "frame, path"):
+            if number in kept:
+                store.query("INSERT OR IGNORE INTO names VALUES (?, ?)", number, label)
+            else:
+                store.query("INSERT OR IGNORE INTO skipped VALUES (?, ?)", label, LOST)
+        for label, reason in self._rows("skipped", "path, reason"):
+            store.query("INSERT OR IGNORE INTO skipped VALUES (?, ?)", label, reason)
+        for number in known - kept:
+            for kind in parts:
+                store.query("DELETE FROM records WHERE kind = ? AND id = ?", kind, number)
+        # A lost frame's number must not pass to another, with the candidates that are tied to it.
+        named = [mark.frame for mark in store.all(Numbered).values()]
+        store.query("UPDATE sqlite_sequence SET seq = ?", max([0, *known, *named]))
+        return [f"{len(known - kept)} of {len(known)} frames; scan the photos again"] * (known != kept)
+
+    def _verdicts(self) -> list[str]:
+        """Return the verdicts whose candidates are lost, and keep their numbers from going to others."""
+        store, losses = self.store, []
+        numbered, frames = store.all(Numbered), set(store.numbers(Frame))
+        standing = {v.candidate: v for v in store.all(Verdict).values() if not v.undone}
+        for number, verdict in standing.items():
+            if number is not None and (number not in numbered or numbered[number].frame not in frames):
+                store.put(Numbered(0, (0.0, 0.0), (1.0, 1.0)), number)
+                losses.append(
+                    f"candidate {number} ({verdict.kind}, at {verdict.lat:.6f}, {verdict.lon:.6f}); "
+                    "if it is listed again, it has a new number and no verdict"
+                )
+        return losses
+
+    def _rows(self, table: str, columns: str) -> Iterator[Any]:
+        """Yield each row that can be read, stepping over those that cannot."""
+        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+        last = failures = 0
+        while failures < LONGEST_HOLE:
+            try:
+                if (row := self.source.execute(sql, (last,)).fetchone()) is None:
+                    return
+            except FAULTS:
+                row = None
+            if row is None or not last < row[0] <= last + 1_000_000_000:
+                last, failures, self.has_holes = last + 1, failures + 1, True
+            else:
+                last, failures = row[0], 0
+                yield row[1:]
