@@ -37,6 +37,7 @@ class Plan:
     forecast: Forecast
     patterns: dict[str, float]  # the POS of each, on the same budget
     close_looks: list[Lead]
+    pattern_sorties: list[Sortie]  # of the best pattern, to compare with; they have passed no safety check
 
     @property
     def best_pattern(self) -> tuple[str, float] | None:
@@ -59,6 +60,7 @@ def make_plan(pilot: Pilot, outlook: Outlook, brief: Brief, clock: Clock = time.
     flown, started_s = {name: _sorties(pilot, tracks) for name, tracks in routes.items()}, clock()
     forecasts = {name: forecaster.forecast(sorties) for name, sorties in flown.items()}
     judging_s = (clock() - started_s) / max(len(flown), 1)
+    rival = flown[max(forecasts, key=lambda name: forecasts[name].pos)] if forecasts else []
     chosen = _best([name for name in flown if brief.pattern in (None, name.split()[0])], flown, forecasts)
     pattern_pos = {
         name.split()[0]: each.pos for name, each in sorted(forecasts.items(), key=lambda f: f[1].pos)
@@ -82,7 +84,7 @@ def make_plan(pilot: Pilot, outlook: Outlook, brief: Brief, clock: Clock = time.
     forecast = replace(forecaster.forecast(sorties, STAGES), pos=forecasts[chosen].pos)
     close_m = np.concatenate([sortie.waypoints_m[sortie.close, :2] for sortie in sorties])
     leads = [lead for lead in outlook.leads if lead.urgent and looked_at(lead, close_m, pilot)]
-    return Plan(pilot, chosen.split()[0], sorties, forecast, pattern_pos, leads)
+    return Plan(pilot, chosen.split()[0], sorties, forecast, pattern_pos, leads, rival)
 
 
 def _sectors(pilot: Pilot, canvas: Canvas, leads: list[Lead], brief: Brief) -> list[Sector]:
