@@ -4,6 +4,7 @@ import typer
 
 from skysift.cli import detect, flights, plan, review, scan
 from skysift.cli.calibrate import calibrate
+from skysift.cli.fly import fly
 from skysift.cli.inspect import inspect
 from skysift.cli.policy import policy
 from skysift.cli.reproduce_lu import lu
@@ -27,6 +28,7 @@ for command in (
     flights.correct,
     plan.plan,
     plan.aircraft,
+    fly,
     review.update,
     review.verdict,
     review.undo,

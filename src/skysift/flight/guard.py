@@ -117,7 +117,7 @@ class Guard:
             ):
                 return np.append(goal_m, up_m)
         return self._change_height(
-            state, coasting, self.swept(state, here_m + [way.real, way.imag]), aim_m[2]
+            state, coasting, self.swept(state, here_m + np.array([way.real, way.imag])), aim_m[2]
         )
 
     def home_s(self, place_m: NDArray, home_m: NDArray, return_height_m: float) -> float:

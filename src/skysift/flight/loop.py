@@ -19,6 +19,7 @@ from skysift.flight.vehicle import Clock, Vehicle
 from skysift.geo.projection import Projection
 
 TICK_S, REPLAN_S, CHECK_S = 0.25, 2.0, 1.0
+UNCHECKED = "It has not been checked yet."
 LOOKING_S = 0.5  # of one tick; the cameras that must wait go first in the next
 
 
@@ -58,10 +59,11 @@ class Flight:
         for drone in self.drones:
             drone.phase = Phase.WATCHED if terms.watch_only else Phase.READY
             drone.task = Phase.MISSION if terms.mission else Phase.SEARCHING
-        self.faults = {drone.number: ["It has not been checked yet."] for drone in self.drones}
+        self.faults = {drone.number: [] if terms.watch_only else [UNCHECKED] for drone in self.drones}
         self.events: list[tuple[float, str]] = []
         self.replans_s: list[float] = []
         self.failure: Exception | None = None  # of the planner or a camera's pipeline
+        self.failure_text: str | None = None
         self.started_s: float | None = None
         self.ended_s: float | None = None
         self._planner: Planner | None = None if terms.mission else planner
@@ -69,6 +71,8 @@ class Flight:
         self._team: list[int] = []
         self._planned_s = self._checked_s = -math.inf
         self._queue, self._called_off = list(self.drones), False
+        self._cleared: list[Drone] = []  # to arm, once their checks pass
+        self._cleared_until_s = -math.inf
 
     @property
     def flight_s(self) -> float:
@@ -95,7 +99,7 @@ class Flight:
             )
             if not np.isfinite(numbers).all():
                 raise InputError("That is no place to send a drone.")
-        if self.terms.watch_only and order.word != Word.RETURN:
+        if self.terms.watch_only and order.word not in (Word.RETURN, Word.QUIT):
             raise InputError("This flight is only watched; skysift sends no command.")
         self._orders.put(order)
 
@@ -117,10 +121,10 @@ class Flight:
 
     def tick(self) -> None:
         self._listen()
-        self._check()
         while not self._orders.empty():
             self._obey(self._orders.get())
         self._look()
+        self._check()
         if self.flight_s >= self.terms.search_s:
             self._all_home("the time is up")
         self._plan()
@@ -140,20 +144,36 @@ class Flight:
         if self.started_s is None and any(drone.has_flown for drone in self.drones):
             self.started_s = self.clock.now()
 
-    def _check(self, now: bool = False) -> None:
-        if now or self.clock.now() - self._checked_s >= CHECK_S:
-            self._checked_s = self.clock.now()
-            self.faults = {
-                drone.number: preflight_faults(drone, self.drones, self.guard)
-                if drone.phase == Phase.READY
-                else []
-                for drone in self.drones
-            }
+    def _check(self) -> None:
+        """Drones that have their go arm together or not at all, and only on checks made this instant."""
+        now_s = self.clock.now()
+        if not self._cleared and now_s - self._checked_s < CHECK_S:
+            return
+        self._checked_s = now_s
+        self.faults = {
+            drone.number: preflight_faults(drone, self.drones, self.guard)
+            if drone.phase == Phase.READY
+            else []
+            for drone in self.drones
+        }
+        refused = [drone for drone in self._cleared if self.faults[drone.number]]
+        if refused and now_s < self._cleared_until_s:
+            return
+        for drone in refused:
+            drone.enter(Phase.READY, "it may not arm")
+        for drone in [] if refused else self._cleared:
+            drone.take_off()
+        self._cleared = []
 
     def _obey(self, order: Order) -> None:
         chosen = [drone for drone in self.drones if order.drone in (None, drone.number)]
         if order.word == Word.GO:
-            return self._go([drone for drone in chosen if drone.phase == Phase.READY])
+            self._cleared = [drone for drone in chosen if drone.phase == Phase.READY and not self._called_off]
+            self._cleared_until_s = self.clock.now() + order.patience_s
+            return
+        self._cleared = []
+        if order.word == Word.QUIT:
+            return self.abandon()
         self._called_off |= order.word == Word.RETURN and len(chosen) == len(self.drones)
         for drone in chosen:
             if order.word == Word.RETURN and drone.phase != Phase.PILOT:
@@ -171,14 +191,6 @@ class Flight:
                     drone.resume()
             else:
                 drone.steer_to(self._aim_of(order, drone))
-
-    def _go(self, drones: Sequence[Drone]) -> None:
-        """All of them or none: the checks are made again, as the operator may have waited."""
-        self._check(now=True)
-        if refused := [drone.number for drone in drones if self.faults[drone.number]]:
-            return self.tell(f"Drone {refused[0]} may not arm: {self.faults[refused[0]][0]}")
-        for drone in drones:
-            drone.take_off()
 
     def _aim_of(self, order: Order, drone: Drone) -> np.ndarray:
         here_m = drone.state.position_m
@@ -240,7 +252,10 @@ class Flight:
     def _fail(self, error: Exception, reason: str) -> None:
         if self.failure is None:
             self.failure = error
-            self.tell(str(error) if isinstance(error, SkysiftError) else f"{reason.capitalize()}: {error!r}.")
+            self.failure_text = (
+                str(error) if isinstance(error, SkysiftError) else f"{reason.capitalize()}: {error!r}."
+            )
+            self.tell(self.failure_text)
         self._all_home(reason)
 
     def _all_home(self, reason: str) -> None:

@@ -11,6 +11,7 @@ class Word(StrEnum):
     HOLD = "hold"
     RESUME = "resume"  # also hands control back after a pilot's takeover
     RETURN = "return"  # on the ground, it calls the flight off
+    QUIT = "quit"  # stop at once, leaving each drone to its autopilot's own return
     GO_TO = "go to"
     STEP = "step"
 
@@ -21,6 +22,7 @@ class Order:
     drone: int | None = None  # from 1; None is every drone, which `GO_TO` and `STEP` allow only with one
     place: tuple[float, float] | None = None  # latitude and longitude, for `GO_TO`
     step_m: tuple[float, float, float] = (0.0, 0.0, 0.0)  # east, north and up, for `STEP`
+    patience_s: float = 0.0  # for which a `GO` waits for the checks to pass
 
 
 class Phase(StrEnum):
@@ -51,6 +53,7 @@ class DroneStatus:
     camera: str | None  # what is wrong with it
     mode: str  # the autopilot's
     route: list[Place]  # for a watched drone, a suggestion
+    advice: str  # for a watched drone, the suggestion in words
     track: list[tuple[float, float]]
 
 

@@ -128,6 +128,10 @@ class Assumptions:
         prior = load_prior(self.prior_data)
         return WithinArea(prior, area) if area else prior
 
+    def outline(self) -> list[Segment]:
+        """Return the ground that a flight must keep to, if any was drawn."""
+        return _restored(self.area or self.prior_segments)
+
     def table_segments(self) -> list[Segment]:
         return _restored(self.segments or self.prior_segments or self.area)
 

@@ -41,10 +41,14 @@ class Airframe:
     def __post_init__(self) -> None:
         self.position_m, self.velocity_m_s = np.array(self.home_m, float), np.zeros(3)
 
+    @property
+    def stop_m(self) -> NDArray:
+        speed = math.hypot(*self.velocity_m_s[:2])
+        return self.position_m + self.velocity_m_s * (1, 1, 0) * speed / (2 * self.acceleration_m_s2)
+
     def set_mode(self, mode: Autopilot, mission_m: Sequence[NDArray] = ()) -> None:
         """Brake, then do what the mode does. A mission ends in a return."""
-        speed = math.hypot(*self.velocity_m_s[:2])
-        stop_m = self.position_m + self.velocity_m_s * (1, 1, 0) * speed / (2 * self.acceleration_m_s2)
+        stop_m = self.stop_m
         self.mode, self.goals_m = mode, [stop_m]
         if mode == Autopilot.AUTO:
             self.goals_m = list(mission_m)
@@ -65,7 +69,7 @@ class Airframe:
             return
         self.battery = max(self.battery - seconds / self.endurance_s, 0.0)
         lost = self.link_failsafe and before_s < LINK_TIMEOUT_S <= self.silent_s
-        if lost and self.mode not in (Autopilot.RTL, Autopilot.LAND):
+        if lost and self.mode in (Autopilot.GUIDED, Autopilot.AUTO):
             self.set_mode(Autopilot.RTL)
         steps = 1 if self.acceleration_m_s2 == math.inf else math.ceil(seconds / 0.1)
         for _ in range(steps):

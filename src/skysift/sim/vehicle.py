@@ -87,7 +87,10 @@ class SimVehicle:
             self.airframe.go_to(point_m)
 
     def hold(self) -> None:
-        self._set_mode(Autopilot.GUIDED)
+        if self._asked == {Autopilot.GUIDED} == {self._history[-1].mode}:
+            self.go_to(self.airframe.stop_m, self.airframe.speed_m_s)
+        else:
+            self._set_mode(Autopilot.GUIDED)
 
     def land(self) -> None:
         self._set_mode(Autopilot.LAND)

@@ -1,42 +1,19 @@
 """What a user asks of a plan, checked, and the files that it names."""
 
-import math
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 import shapely
-from shapely import Geometry
 
 from skysift.belief.priors import RingPrior, SegmentPrior
 from skysift.errors import InputError
-from skysift.geo.areas import Segment, read_segments
-from skysift.geo.drawings import Drawing, read_drawings
+from skysift.geo.areas import Segment
 from skysift.geo.projection import Projection
 from skysift.plan.patterns import PATTERNS
 from skysift.search.assumptions import Assumptions
-
-NEAR_M = 100_000.0  # a file with nothing this close to the launch point is of some other place
-_RANGES = {  # of each number, with its option
-    "drones": ("--drones", 1, 8),
-    "batteries": ("--batteries", 1, 20),
-    "minutes": ("--minutes", 1, 600),
-    "distance_km": ("--distance-km", 0.01, 500),
-    "reserve": ("--reserve", 0, 0.9),
-    "height_m": ("--height", 5, math.inf),
-    "speed_m_s": ("--speed", 0.5, 40),
-    "swath_m": ("--swath", 2, 2000),
-    "wind_m_s": ("--wind", 0, 100),
-    "wind_from_deg": ("--wind-from", -360, 360),
-    "obstacle_m": ("--obstacle-height", 0, 480),
-    "ceiling_m": ("--ceiling", 15, 500),
-    "separation_m": ("--separation", 10, 500),
-    "corridor_m": ("--corridor", 2, 5000),
-    "close_looks": ("--close-looks", 0, 100),
-    "pod": ("--pod", 0.01, 0.99),
-    "seconds": ("--seconds", 0.01, 3600),
-    "seed": ("--seed", 0, 2**32),
-}
+from skysift.workflows.drawn_files import read_tracks
+from skysift.workflows.ranges import check_ranges
 
 
 @dataclass(frozen=True)
@@ -79,10 +56,7 @@ class PlanRequest:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, (option, low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-                raise InputError(f"{option} must be {limits}, not {value:g}.")
+        check_ranges(self)
         faults = {
             "Give a SEARCH, or say where to look with --prior, --area, --rings or --track.": not (
                 self.search or self.prior or self.area or self.rings_m or self.track
@@ -119,80 +93,14 @@ class PlanRequest:
         if self.last_known and self.rings_m:
             new = new.with_prior(RingPrior(*self.last_known, self.rings_m))
         if self.track and new.prior_data is None:
-            strip = shapely.union_all(shapely.buffer(self.tracks(projection), self.corridor_m / 2))
+            strip = shapely.union_all(
+                shapely.buffer(read_tracks(self.track, projection), self.corridor_m / 2)
+            )
             lon_lat = shapely.transform(strip, lambda points_m: _lon_lat(points_m, projection))
             new = new.with_prior(SegmentPrior([Segment("along the track", lon_lat)]))
         if self.area and (self.search is None or new.prior_data is None):
             new = new.with_area(self.area)
         return new
-
-    def tracks(self, projection: Projection) -> tuple[Geometry, ...]:
-        if self.track is None:
-            return ()
-        if not (lines := _lines_m(self.track, _drawings(self.track), projection)):
-            raise InputError(
-                f"{self.track}: no line near the launch point. Are latitude and longitude swapped?"
-            )
-        return tuple(lines)
-
-    def no_fly_zones(self, projection: Projection) -> Geometry:
-        """A line, such as a power line, is a zone too, and one that closes is a zone inside as well."""
-        if self.no_fly is None:
-            return shapely.Polygon()
-        drawings = _drawings(self.no_fly)
-        if not drawings or any(
-            not drawing.vertices for drawing in drawings if "radius" in drawing.properties
-        ):
-            raise InputError(f"{self.no_fly}: draw every zone as a polygon or a line, not as a marker.")
-        segments = read_segments(self.no_fly) if any(drawing.polygons for drawing in drawings) else []
-        zones = [segment.on(projection) for segment in segments]
-        for line in _lines_m(self.no_fly, drawings, projection):
-            closes = len(line.coords) > 3 and math.dist(line.coords[0], line.coords[-1]) < 0.05 * line.length
-            zones.append(line.buffer(1, 1))
-            if closes:
-                zones.append(shapely.make_valid(shapely.Polygon(line.coords), method="structure"))
-        zones = [
-            zone
-            for zone in zones
-            if zone.distance(shapely.Point(projection.east_north(self.launch))) < NEAR_M
-        ]
-        if not zones:
-            raise InputError(
-                f"{self.no_fly}: no zone near the launch point. Are latitude and longitude swapped?"
-            )
-        return shapely.union_all(zones)
-
-    def no_fly_markers(self) -> int:
-        """Return how many features of the no-fly file have no outline to keep out of."""
-        return sum(drawing.vertices < 2 for drawing in _drawings(self.no_fly)) if self.no_fly else 0
-
-
-def _drawings(path: Path) -> list[Drawing]:
-    try:
-        return read_drawings(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}.") from None
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
-        raise InputError(f"{path}: a feature or its coordinates are malformed.") from None
-
-
-def _lines_m(path: Path, drawings: list[Drawing], projection: Projection) -> list[Geometry]:
-    """Return the lines that come near the projection's origin."""
-    try:
-        lines = [[(float(at[1]), float(at[0])) for at in line] for each in drawings for line in each.lines]
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"{path}: the coordinates of a line are malformed.") from None
-    for lat, lon in (position for line in lines for position in line):
-        if not (abs(lat) <= 90 and abs(lon) <= 360):
-            raise InputError(
-                f"{path}: a line has the position {lon:.10g}, {lat:.10g}; it must be longitude, then latitude, "
-                "in WGS 84 degrees."
-            )
-    placed = (projection.east_north(line) for line in lines if len(line) > 1)
-    shapes = (shapely.LineString(points_m) for points_m in placed if np.isfinite(points_m).all())
-    return [line for line in shapes if line.length > 0 and line.distance(shapely.Point(0, 0)) < NEAR_M]
 
 
 def _lon_lat(points_m: np.ndarray, projection: Projection) -> np.ndarray:

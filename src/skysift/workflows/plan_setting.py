@@ -26,7 +26,8 @@ from skysift.plan.window import best_pilot, window
 from skysift.search import Search
 from skysift.search.assumptions import Assumptions
 from skysift.search.outlook import SearchOutlook
-from skysift.workflows.plan_request import NEAR_M, PlanRequest
+from skysift.workflows.drawn_files import NEAR_M, NoFly, read_no_fly
+from skysift.workflows.plan_request import PlanRequest
 
 HEIGHTS = 6  # that are tried when planning from a search
 COARSER = 1.3  # how far above the measured resolution such a plan may fly
@@ -52,6 +53,7 @@ class Setting:
     projection: Projection
     outlook: Outlook
     area: Geometry | None
+    no_fly: NoFly
     target: Target
     pilots: list[Pilot]  # at each height worth trying, on level ground
     guessed_aircraft: bool
@@ -64,7 +66,7 @@ class Setting:
         target = Target.parse(request.target) if request.target else PERSON
         start = (_after_search if request.search else _before_flight)(request, named, target, rules)
         projection, assumptions = start.projection, start.assumptions
-        segments = read_segments(request.area) if request.area else _stored_area(assumptions)
+        segments = read_segments(request.area) if request.area else assumptions.outline()
         area = (
             polygons(shapely.union_all([segment.on(projection) for segment in segments]))
             if segments
@@ -75,6 +77,7 @@ class Setting:
             projection,
             start.outlook,
             area,
+            read_no_fly(request.no_fly, projection, projection.east_north(request.launch)),
             start.target,
             _pilots(request, start, rules, formats),
             start.guessed,
@@ -87,7 +90,7 @@ class Setting:
         """Return the pilot at the best height for this many batteries in all, at the real site."""
         request = self.request
         pilot = self.pilots[0] if len(self.pilots) == 1 else best_pilot(self.pilots, self.outlook, sorties)
-        no_fly, launch_m = request.no_fly_zones(self.projection), pilot.site.launch_m
+        no_fly, launch_m = self.no_fly.zones, pilot.site.launch_m
         detour_m = DETOUR_M if request.return_over_no_fly or (request.dem and self.area is None) else 0.0
         bounds_m, relief = window(pilot, self.outlook, sorties, self.area, detour_m), Relief.flat()
         if request.dem:
@@ -223,7 +226,3 @@ def _lenses_after(outlook: SearchOutlook, aircraft: Aircraft, target: Target) ->
         raise InputError(f"The search was flown with a {kind} camera, and the {aircraft.name} has none.")
     first = min(alike, key=lambda lens: lens.name)
     return first, *(lens for lens in lenses_for(aircraft, target) if lens.thermal != first.thermal)
-
-
-def _stored_area(assumptions: Assumptions) -> list[Segment]:
-    return replace(assumptions, segments=[]).table_segments()

@@ -19,6 +19,7 @@ from skysift.plan.optimise import Clock
 from skysift.plan.planner import Plan, make_plan
 from skysift.plan.schedule import farthest_meeting_m
 from skysift.search.outlook import SearchOutlook
+from skysift.workflows.drawn_files import read_tracks
 from skysift.workflows.plan_request import PlanRequest
 from skysift.workflows.plan_setting import Setting
 
@@ -48,7 +49,7 @@ def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: fl
     compile_kernels()
     seconds = request.seconds or (MOST_SECONDS if request.pod else min(9.0 + count, MOST_SECONDS))
     left_s = max(seconds - (clock() - started_s) - WRITING_S, seconds / 2)
-    tracks = request.tracks(setting.projection)
+    tracks = read_tracks(request.track, setting.projection)
     brief = Brief(
         request.drones,
         request.batteries or 1,
@@ -149,7 +150,7 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
             yield "After a lost link the straight way home may leave the area."
         if (far_m2 := (site.area - shapely.Point(site.launch_m).buffer(pilot.range_m / 2, 64)).area) > 100:
             yield f"{far_m2 / 1e4:,.2f} ha of the area are out of range from this launch point."
-    if markers := request.no_fly_markers():
+    if markers := setting.no_fly.markers:
         yield f"Markers in {request.no_fly} are not avoided, and it has {markers}. Draw a polygon round each hazard."
     if request.no_fly and request.return_over_no_fly:
         yield "After a lost link the straight way home may cross a no-fly zone."

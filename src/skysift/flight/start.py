@@ -1,0 +1,62 @@
+"""What is believed at take-off: the search's prior, less what its earlier flights have seen."""
+
+import numpy as np
+from numpy.typing import NDArray
+from shapely import Geometry
+
+from skysift.geo.areas import cells_in
+from skysift.geo.grid import Grid
+from skysift.search.assessment import REST_OF_WORLD, Assessment
+from skysift.search.assumptions import Assumptions
+from skysift.search.records import Settings
+
+CELL_M, MOST_CELLS = 4.0, 300_000  # a live pose is good to a metre or two
+BESIDE_M = 60.0  # a camera sees past the fence
+UNTOLD_TARGETS = 10.0
+LEAST, MOST = 1e-12, 0.999  # what is seen outside the prior must still raise an alert
+DISMISSED = 1e-4  # of a cell's chance, so that no drone goes down to the same rock again
+
+
+def chart_grid(area: Geometry, finest_m: float) -> Grid:
+    bounds_m, cell_m = area.buffer(BESIDE_M, 1).bounds, max(CELL_M, finest_m)
+    while (grid := Grid.covering(bounds_m, cell_m)).size > MOST_CELLS:
+        cell_m *= 2
+    return grid
+
+
+def chart_prior(
+    grid: Grid, area: Geometry, settings: Settings, assumptions: Assumptions, earlier: Assessment | None
+) -> NDArray:
+    """Return each cell's chance of holding a target."""
+    assert settings.projection is not None
+    prior, projection = assumptions.prior(), settings.projection
+    mass = prior.mass(grid, projection) if prior else cells_in(area, grid) * grid.cell_m**2 / area.area
+    if settings.many:
+        count = settings.expected or (earlier and earlier.expected) or UNTOLD_TARGETS
+    else:
+        count = 1 - (REST_OF_WORLD if settings.rest_of_world is None else settings.rest_of_world)
+    chance = count * mass.ravel().astype(float)
+    if earlier is not None:
+        chance = _after(chance, grid, earlier, has_prior=prior is not None)
+    return chance.clip(LEAST, MOST)
+
+
+def _after(chance: NDArray, grid: Grid, earlier: Assessment, has_prior: bool) -> NDArray:
+    seen = np.flatnonzero(earlier.looks)
+    cells = grid.cells_at(earlier.grid.centres_m(seen)) + 1
+
+    def pooled(values: NDArray) -> NDArray:
+        return np.bincount(cells, values.ravel()[seen], grid.size + 1)[1:]
+
+    share = (earlier.grid.cell_m / grid.cell_m) ** 2
+    if earlier.settings.many and has_prior:  # its cells are independent, as the chart's are
+        chance = chance * (1 - share * pooled(earlier.looks > 0)) + pooled(earlier.probability)
+    else:
+        chance = chance * (1 - share * pooled(earlier.pod))
+    for candidate in earlier.candidates:
+        cell = int(grid.cells_at(earlier.projection.east_north((candidate.lat, candidate.lon))))
+        if cell >= 0 and candidate.verdict in (None, "found"):
+            chance[cell] = max(chance[cell], candidate.probability)
+        elif cell >= 0:
+            chance[cell] *= DISMISSED
+    return chance
