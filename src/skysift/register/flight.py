@@ -39,8 +39,13 @@ def register(
     takeoff_m: float | None = None,
     crew: Crew = ALONE,
     earlier: Earlier | None = None,
+    *,
+    level_only: bool = False,
 ) -> Registration:
-    """Refine the poses of frames, given in the order in which they were taken, and measure the ground."""
+    """Refine the poses of frames, given in the order in which they were taken, and measure the ground.
+
+    With `level_only`, the terrain model is raised or lowered to meet that ground, but not bent.
+    """
     own = shots
     matches = crew.map("Matching overlaps", lambda ends: match_pair(own, *ends), neighbours(own))
     pairs = [pair for pair in matches if pair]
@@ -62,7 +67,7 @@ def register(
         refined[i] if matched[i] else _by_tags(shot, pitches[i], cameras[i], shift_m)
         for i, shot in enumerate(shots)
     ]
-    terrain, level_error_m = _ground(own, points, dem, takeoff_m)
+    terrain, level_error_m = _ground(own, points, dem, takeoff_m, level_only)
     doubts = Doubts(shots, cameras, matched, pitches, links, terrain, level_error_m)
     return Registration([doubts.place(index) for index in range(len(own))], terrain, bool(moves))
 
@@ -121,7 +126,7 @@ def _wide_enough(tracks: Tracks, origins_m: NDArray) -> NDArray:
 
 
 def _ground(
-    shots: Sequence[Shot], points: Points, dem: Terrain | None, takeoff_m: float | None
+    shots: Sequence[Shot], points: Points, dem: Terrain | None, takeoff_m: float | None, level_only: bool
 ) -> tuple[Terrain, float]:
     """Return the ground, and the error in its level where neither the overlap nor the user gave that."""
     where = np.array([shot.position_m for shot in shots])
@@ -136,7 +141,7 @@ def _ground(
             if shots[0].height_measured and level_error_m > LEVEL_ENOUGH * np.median(where[:, 2]):
                 level_error_m = math.inf
         base = Terrain(dem.grid, dem.height_m - takeoff_m)
-    if not measured:
+    if level_only or not measured:
         return base, level_error_m
     height_m = max(float(np.median(where[:, 2]) - np.median(points.position_m[:, 2])), 8.0)
     cell_m = height_m / 8 if dem is None else min(height_m / 8, max(dem.grid.cell_m, 2.0))

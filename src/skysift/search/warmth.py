@@ -28,20 +28,28 @@ def previews(frames: Sequence[Frame]) -> Iterator[tuple[NDArray, bool | None]]:
             yield fetch(frames[index])[1](frames[index].tags.width), frames[index].tags.thermal
 
 
-def against_the_crowd(
+def standouts_of(
     looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
-) -> tuple[Sequence[Look], float]:
-    """Return looks for warm spots with the flight's molehills made empty ground, and the share of POD to keep."""
-    planted = np.concatenate([look.planted_score for look in looks])
-    if looks[0].detector != WARM_SPOT or not len(planted):
-        return looks, 1.0
+) -> Standouts | None:
+    """Return None unless the looks are for warm spots."""
+    if looks[0].detector != WARM_SPOT or not any(len(look.planted_score) for look in looks):
+        return None
     cells, cell_ha = np.concatenate([look.cells for look in looks]), grid.cell_m**2 / 1e4
-    standouts = Standouts.of(
+    return Standouts.of(
         np.concatenate([look.peak_score for look in looks]),
         len(cells) * cell_ha,
         np.count_nonzero(np.bincount(cells)) * cell_ha,
         _test_score(looks, known, grid),
     )
+
+
+def against_the_crowd(
+    looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
+) -> tuple[Sequence[Look], float]:
+    """Return looks for warm spots with the flight's molehills made empty ground, and the share of POD to keep."""
+    if (standouts := standouts_of(looks, known, grid)) is None:
+        return looks, 1.0
+    planted = np.concatenate([look.planted_score for look in looks])
     planted, kept = standouts.fit_for_alerts(standouts.planted(planted))
     each = np.split(planted, np.cumsum([len(look.planted_score) for look in looks])[:-1])
     return [

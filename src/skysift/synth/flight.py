@@ -114,7 +114,7 @@ def render_flight(folder: Path, scene: Scene = Scene(), survey: Survey = Survey(
         Camera(lens, position, enu_from_camera(*np.radians(angles)))
         for position, angles in zip(positions_m, angles_deg, strict=True)
     ]
-    lattices_m = [_trace(camera, terrain) for camera in cameras]
+    lattices_m = [trace(camera, terrain) for camera in cameras]
     seen = Grid.around(np.concatenate(lattices_m).reshape(-1, 2), 1.0, margin_m=1)
     cell_m = max(float(np.quantile(clearances_m, 0.25)) / lens.fx, math.sqrt(seen.size / MAX_GROUND_PIXELS))
     ground, grid = paint_ground(scene, Grid.covering(seen.bounds_m, COARSE * cell_m))
@@ -128,13 +128,20 @@ def render_flight(folder: Path, scene: Scene = Scene(), survey: Survey = Survey(
     photos = [folder / f"DJI_{index + 1:04}.JPG" for index in range(len(cameras))]
     tagged = telemetry_of(scene, survey, projection, positions_m, angles_deg, rng)
     for path, camera, lattice_m, telemetry in zip(photos, cameras, lattices_m, tagged, strict=True):
-        picture = _view(ground, grid.column_row(lattice_m), lens)
-        for crown in sorted(crowns, key=lambda c: -math.dist(c.centres_m[-1], camera.position_m)):
-            crown.draw(picture, camera)
-        noise = rng.integers(0, 4, picture.shape, np.uint8)
-        exposed = cv2.addWeighted(picture, rng.uniform(0.97, 1.03), noise, 1, -1.5)
-        write_photo(path, exposed, telemetry, lens, survey.film_mm)
+        picture = expose(ground, grid.column_row(lattice_m), crowns, camera, rng)
+        write_photo(path, picture, telemetry, lens, survey.film_mm)
     return Truth(scene, photos, cameras, projection, terrain, seen)
+
+
+def expose(
+    ground: NDArray, lattice_px: NDArray, crowns: list[Crown], camera: Camera, rng: np.random.Generator
+) -> NDArray:
+    """Return a photo of the ground and its trees. `lattice_px` is the camera's `trace`, in pixels of `ground`."""
+    picture = _view(ground, lattice_px, camera.lens)
+    for crown in sorted(crowns, key=lambda c: -math.dist(c.centres_m[-1], camera.position_m)):
+        crown.draw(picture, camera)
+    noise = rng.integers(0, 4, picture.shape, np.uint8)
+    return cv2.addWeighted(picture, rng.uniform(0.97, 1.03), noise, 1, -1.5)
 
 
 def lawnmower(survey: Survey, clearance_m: float, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
@@ -184,7 +191,7 @@ def telemetry_of(
     ]
 
 
-def _trace(camera: Camera, terrain: Terrain) -> NDArray:
+def trace(camera: Camera, terrain: Terrain) -> NDArray:
     """Return (rows, columns, 2) ground points at the centres of square tiles, one tile past each edge."""
     sides = (camera.lens.width, camera.lens.height)
     x, y = np.meshgrid(*((np.arange(-1, side // _LATTICE_PX + 2) + 0.5) * _LATTICE_PX for side in sides))

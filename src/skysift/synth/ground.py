@@ -1,6 +1,7 @@
 """A scene's ground as seen from straight above. Its pattern is fixed to the world, not to the grid."""
 
 import math
+from functools import lru_cache
 from itertools import product
 
 import cv2
@@ -44,11 +45,14 @@ class _Noise:
         return total
 
 
+_noise = lru_cache(maxsize=2)(_Noise)
+
+
 def paint_ground(scene: Scene, coarse: Grid) -> tuple[NDArray, Grid]:
     """Return the BGR picture of the ground that `coarse` covers, and its grid, `COARSE` times finer."""
     cells = (coarse.west, coarse.north, coarse.columns, coarse.rows)
     grid = Grid(coarse.cell_m / COARSE, *(COARSE * count for count in cells))
-    noise = _Noise(scene.seed)
+    noise = _noise(scene.seed)
     picture = cv2.resize(_cover(noise, coarse), (grid.columns, grid.rows))
     grain = cv2.convertScaleAbs(noise.field(grid, (0.11, 9), (0.23, 8)), beta=128)
     cv2.multiply(picture, cv2.cvtColor(grain, cv2.COLOR_GRAY2BGR), picture, 1 / 128)

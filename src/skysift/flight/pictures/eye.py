@@ -1,0 +1,138 @@
+"""One drone's pictures, on their way to the chart and the search."""
+
+import math
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from skysift.detect.sensor import rescale
+from skysift.errors import InputError, PhotoError, SkysiftError
+from skysift.flight.cameras.freezing import moved_m
+from skysift.flight.cameras.posing import Posed
+from skysift.flight.cameras.source import GLIMPSE_PX, Picture
+from skysift.flight.pictures.desk import Desk
+from skysift.flight.pictures.feed import LOWEST_M, Feed
+from skysift.flight.pictures.ledger import Ledger
+from skysift.flight.pictures.reader import Read, Reader
+from skysift.flight.vehicle import Clock
+from skysift.ingest.quality import check_picture
+from skysift.ingest.tags import Tags
+from skysift.search.captures import save_capture
+from skysift.search.pictures import to_jpeg
+from skysift.search.records import Frame
+from skysift.search.shelf import Shelf
+from skysift.search.sorties import PAUSE_S
+
+SHOWN_PX = 960
+SAME_VIEW_M, SAME_VIEW = 1.5, 0.05  # in metres, and as a share of the height
+OF_A_HOVER = 3  # frames that are stored at once; after them, only one now and then
+EARLY_S = 0.05  # a loop that comes round just before a look is due takes it now
+
+
+class PictureEye:
+    """The `Eye` of a real or a rendered camera. While `recording`, each frame that it takes is also captured."""
+
+    def __init__(
+        self, drone: int, feed: Feed, reader: Reader, ledger: Ledger, shelf: Shelf, desk: Desk, clock: Clock
+    ) -> None:
+        self.recording = False
+        self._drone, self._feed, self._reader = drone, feed, reader
+        self._ledger, self._shelf, self._desk, self._clock = ledger, shelf, desk, clock
+        self._began, self._began_s = datetime.now(), clock.now()
+        self._due_s, self._stored_s = -math.inf, -math.inf
+        self._taken: Posed | None = None
+        self._spot_m: NDArray | None = None  # the view in which it hovers
+        self._repeats = 0
+        self._shown: tuple[Picture, bytes] | None = None
+
+    def look(self, mode: int | None) -> None:
+        feed, desk, ledger = self._feed, self._desk, self._ledger
+        desk.collect()
+        feed.update()
+        if (posed := feed.fresh()) and posed is not self._taken:
+            ledger.note_lens(self._drone, posed.camera.lens)
+            is_aloft, now_s = feed.height_m(posed) > LOWEST_M, self._clock.now()
+            if (is_aloft or self.recording) and now_s >= self._due_s and desk.is_turn_of(self):
+                self._taken, self._due_s = posed, now_s + ledger.interval_s - EARLY_S
+                work = partial(self._work, posed, is_aloft, mode is not None)
+                desk.run(work, partial(self._settle, posed, now_s))
+        if ledger.is_stale and desk.is_turn_of(ledger):
+            desk.run(*ledger.refit())
+
+    def fault(self) -> str | None:
+        return self._feed.fault()
+
+    def picture(self) -> bytes | None:
+        picture, shown = self._feed.picture, self._shown
+        if picture is None:
+            return None
+        if shown is None or shown[0] is not picture:
+            pixels = picture.decode(SHOWN_PX)
+            shown = self._shown = picture, to_jpeg(rescale(pixels, min(SHOWN_PX / pixels.shape[1], 1.0)))
+        return shown[1]
+
+    def capture(self) -> Path:
+        """Keep the newest frame whole, with its pose, among the search's captures. Any thread may call."""
+        if (posed := self._feed.fresh()) is None:
+            raise InputError(f"No photo was taken: {self.fault() or 'no new picture has a pose yet'}.")
+        return self._capture(posed)
+
+    def _capture(self, posed: Posed) -> Path:
+        pixels, target = posed.picture.decode(posed.tags.width), self._ledger.settings.target
+        folder, prefix = self._shelf.store.folder, f"drone{self._drone + 1}"
+        return save_capture(folder, prefix, pixels, self._tags(posed), self._feed.height_m(posed), target)
+
+    def _work(self, posed: Posed, is_aloft: bool, is_searching: bool) -> Read | str | None:
+        """Return the frame as it was read, or what is wrong with it. This runs in the desk's thread."""
+        if self.recording:
+            try:
+                self._capture(posed)
+            except SkysiftError:  # a full disk ends the recording, and what room is left goes to the search
+                self.recording = False
+        try:
+            if is_aloft and is_searching:
+                return self._reader.read(posed, self._frame(posed))
+            if is_aloft:
+                check_picture(posed.picture.decode(GLIMPSE_PX), may_be_soft=True)
+        except PhotoError as error:
+            return str(error)
+        return None
+
+    def _settle(self, posed: Posed, started_s: float, read: Read | str | None) -> None:
+        self._feed.judge(posed, read if isinstance(read, str) else None)
+        if not isinstance(read, Read):
+            return
+        view_m, reach_m = self._feed.view_m(posed), max(SAME_VIEW_M, SAME_VIEW * self._feed.height_m(posed))
+        if self._spot_m is None or moved_m(self._spot_m, view_m) > reach_m:
+            self._spot_m, self._repeats = view_m, 0
+            self._reader.tracker.keep(read.shot)
+        self._repeats += 1
+        repeated = self._repeats > OF_A_HOVER
+        is_news = read.look is not None and self._ledger.add(self._drone, posed.time_s, read.look, repeated)
+        # Without a frame now and then, a long hold would be taken for a landing.
+        if is_news or not repeated or posed.time_s - self._stored_s > PAUSE_S * 2 / 3:
+            self._shelf.add(read.scored)
+            self._stored_s = posed.time_s
+        self._ledger.note_time(self._clock.now() - started_s)
+
+    def _tags(self, posed: Posed) -> Tags:
+        """A camera's name holds the hour, so that the next launch is another flight however soon it follows."""
+        taken = self._began + timedelta(seconds=posed.time_s - self._began_s)
+        return replace(
+            posed.tags,
+            taken_s=(taken - datetime(1970, 1, 1)).total_seconds(),
+            camera=f"drone {self._drone + 1} from {self._began:%H:%M:%S}",
+        )
+
+    def _frame(self, posed: Posed) -> Frame:
+        """A stream is stored as a video is, though no file holds it."""
+        frame = partial(
+            Frame, "", tags=self._tags(posed), height_measured=True, course_deg=None, resolution_m=math.nan
+        )
+        if path := posed.picture.path:
+            return frame(path.name, str(path))
+        name = f"drone{self._drone + 1}-{self._began:%Y%m%d-%H%M%S}"
+        return frame(name, name, time_in_video_s=round(posed.time_s - self._began_s, 2))

@@ -1,0 +1,93 @@
+"""What one detector's scores are worth on this flight, in deviations of its empty ground."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.belief import Curve, ObservationModel, ScoreProcess
+from skysift.detect.spots import WARM_SPOT
+from skysift.detect.standouts import Standouts
+from skysift.flight.chart import AS_GIVEN
+from skysift.flight.pictures.pooling import strength_of
+from skysift.geo.grid import Grid
+from skysift.plan.imaging import wanted_px
+from skysift.search.calibration import Calibration
+from skysift.search.fitting import ROBUST, Planted, fit_empty
+from skysift.search.foresight import Foresight
+from skysift.search.looks import Look
+from skysift.search.records import Performance, Settings
+from skysift.search.warmth import against_the_crowd, standouts_of
+
+USUAL_GROUND = ScoreProcess(0.0, 0.15, (20.0, 20.0, 20.0), 0.15, persistent=0.7)
+USUAL_SHIFT = 5.0
+UNPROVEN = 2.5  # until the first fit, no score counts for more: nothing may alert on an assumed model
+FEWEST_CELLS, FEWEST_FIGURES = 16, 8
+THERMAL = (WARM_SPOT, "person-thermal")
+
+
+@dataclass(frozen=True)
+class Gauge:
+    foresight: Foresight
+    fitted: bool = False
+    standouts: Standouts | None = None
+
+    @classmethod
+    def assumed(cls, settings: Settings, detector: str) -> "Gauge":
+        model = ObservationModel(USUAL_GROUND, replace(USUAL_GROUND, mean=USUAL_SHIFT), ROBUST)
+        target = settings.target
+        return cls(
+            _foresight(model, settings, detector, target.size_m / wanted_px(target, detector in THERMAL))
+        )
+
+    @classmethod
+    def fit(cls, looks: Sequence[Look], grid: Grid, settings: Settings) -> "Gauge":
+        """The looks are on the chart's `grid`."""
+        detector, standouts = looks[0].detector, standouts_of(looks, [], grid)
+        cells = len(np.unique(np.concatenate([look.cells for look in looks])))
+        if cells < FEWEST_CELLS or sum(len(look.planted_score) for look in looks) < FEWEST_FIGURES:
+            return cls.assumed(settings, detector)
+        looks, _ = against_the_crowd(looks, [], grid)
+        # The first few cells may well be tamer than the ground to come.
+        empty, planted = _scaled(fit_empty(looks), (1 + FEWEST_CELLS / cells) ** 2), Planted.of(looks)
+        calibration = Calibration.of(settings, detector)
+        target = calibration.target_over(empty, planted) if calibration else planted.fit(empty)
+        # A scan credits nothing to heights that were not flown. A planner told so would never try them.
+        tried_m = np.unique(np.geomspace(*np.quantile(planted.resolution_m, [0.05, 0.95]), 8))
+        target = replace(target, mean=Curve(tuple(tried_m), tuple(target.mean_at(tried_m) + 0 * tried_m)))
+        model = ObservationModel(empty, target, ROBUST)
+        return cls(_foresight(model, settings, detector, float(np.median(tried_m))), True, standouts)
+
+    @property
+    def model(self) -> ObservationModel:
+        """The model of standardised scores."""
+        raw = self.foresight.performance.model
+        empty, target = (
+            _scaled(process, 1 / raw.empty.total_variance) for process in (raw.empty, raw.target)
+        )
+        return ObservationModel(replace(empty, mean=0.0), replace(target, mean=AS_GIVEN), ROBUST)
+
+    def scores(self, look: Look) -> NDArray:
+        if not self.fitted:
+            return np.clip(strength_of(look.scores, look.scores), -UNPROVEN, UNPROVEN)
+        empty = self.foresight.performance.model.empty
+        scores = self.standouts.stepped(look.scores) if self.standouts else look.scores
+        return (scores - empty.mean_at(look.resolution_m)) / empty.total_variance**0.5
+
+    def shift(self, resolution_m: NDArray) -> NDArray:
+        return self.foresight.shift(resolution_m) / self.foresight.performance.model.empty.total_variance**0.5
+
+
+def _foresight(model: ObservationModel, settings: Settings, detector: str, resolution_m: float) -> Foresight:
+    performance = Performance(model, detector, 0, 0, 0, height_m=0.0, resolution_m=resolution_m)
+    return Foresight(performance, settings.target, detector in THERMAL)
+
+
+def _scaled(process: ScoreProcess, gain: float) -> ScoreProcess:
+    return replace(
+        process,
+        variance=process.variance * gain,
+        noise=process.noise * gain,
+        persistent=process.persistent * gain,
+    )

@@ -1,0 +1,134 @@
+"""Every drone's looks, and the chart that follows from them as the flight's model is learnt."""
+
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.belief import Curve, Fusion
+from skysift.flight import chart
+from skysift.flight.pictures.gauge import Gauge
+from skysift.flight.pictures.pooling import Pooling
+from skysift.geo.camera import Lens
+from skysift.geo.grid import Grid
+from skysift.search.looks import Look
+from skysift.search.records import Settings
+from skysift.search.visibility import assumed
+
+SHORTEST_INTERVAL_S = 1.0
+SPARE_TIME = 1.2  # for refits, and for the wait until the loop comes round
+GROWTH = 1.4  # in the number of scores, from one fit to the next
+NEW_SCALE = 1.25  # a look this much finer or coarser than any that was fitted also calls for one
+
+
+class _Entry(NamedTuple):
+    drone: int
+    time_s: float
+    look: Look
+
+
+class Ledger:
+    """Drones with one detector share a gauge. Only the control loop's thread may call."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        grid: Grid,
+        prior: NDArray,
+        heights_m: tuple[float, float],
+        lenses: list[Lens],
+    ) -> None:
+        self.settings, self._grid, self._heights_m, self._lenses = settings, grid, heights_m, lenses
+        self.fine = Grid.covering(grid.bounds_m, min(settings.target.cell_m, grid.cell_m))
+        self._pooling = Pooling(grid, self.fine, settings.target.size_m)
+        self._entries: list[_Entry] = []
+        self._samples = defaultdict[str, list[Look]](list)  # by detector: the looks but for those of a hover
+        self._gauges: dict[str, Gauge] = {}
+        self._fitted: dict[
+            str, tuple[int, float, float]
+        ] = {}  # how many scores, and the range of their scale
+        self._stale: set[str] = set()
+        self._detectors = [settings.detector] * len(lenses)
+        self._spent_s = deque([0.0], maxlen=9)
+        self.chart = chart.Chart(grid, prior, self._sensing(), cast(Fusion, settings.fusion))
+
+    @property
+    def interval_s(self) -> float:
+        return max(SHORTEST_INTERVAL_S, SPARE_TIME * len(self._lenses) * statistics.median(self._spent_s))
+
+    def note_time(self, spent_s: float) -> None:
+        """Take note of how long a frame took."""
+        self._spent_s.append(spent_s)
+        sensing = self.chart.sensing
+        if abs(self.interval_s / sensing.modes[0].interval_s - 1) > 0.1:
+            self.chart.sensing = replace(
+                sensing, modes=(replace(sensing.modes[0], interval_s=self.interval_s),)
+            )
+
+    def note_lens(self, drone: int, lens: Lens) -> None:
+        known = self._lenses[drone]
+        if (lens.width, lens.height) != (known.width, known.height) or abs(lens.fx / known.fx - 1) > 0.05:
+            self._lenses[drone] = lens
+            self.chart.sensing = self._sensing()
+
+    def add(self, drone: int, time_s: float, look: Look, repeated: bool) -> bool:
+        """Put a look at `fine` cells on the chart, and return whether it shows something new."""
+        look, is_news = self._pooling.pool(look)
+        if not len(look.cells):
+            return is_news
+        self._entries.append(entry := _Entry(drone, time_s, look))
+        self._detectors[drone] = detector = look.detector
+        self.chart.observe(self._standardised(entry))
+        if not repeated:
+            self._samples[detector].append(look)
+            count, finest_m, coarsest_m = self._fitted.get(detector, (0, 0.0, 0.0))
+            is_new_scale = not finest_m / NEW_SCALE < np.median(look.resolution_m) < coarsest_m * NEW_SCALE
+            if is_new_scale or sum(len(each.cells) for each in self._samples[detector]) > GROWTH * count:
+                self._stale.add(detector)
+        return is_news
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self._stale)
+
+    def refit(self) -> tuple[Callable[[], Gauge], Callable[[Gauge], None]]:
+        """Return work that any thread may do, and what to call with its result."""
+        detector = min(self._stale)
+        self._stale.remove(detector)
+        looks = list(self._samples[detector])
+        scales_m = [float(np.median(look.resolution_m)) for look in looks]
+        self._fitted[detector] = sum(len(look.cells) for look in looks), min(scales_m), max(scales_m)
+        return partial(Gauge.fit, looks, self._grid, self.settings), partial(self._adopt, detector)
+
+    def _adopt(self, detector: str, gauge: Gauge) -> None:
+        self._gauges[detector] = gauge
+        self.chart.remodel(self._sensing(), map(self._standardised, self._entries))
+
+    def _gauge(self, detector: str) -> Gauge:
+        return self._gauges.get(detector) or Gauge.assumed(self.settings, detector)
+
+    def _standardised(self, entry: _Entry) -> chart.Look:
+        look, gauge = entry.look, self._gauge(entry.look.detector)
+        seen = look.placement.camera.position_m, look.height_m, look.cells
+        return chart.Look(
+            entry.drone, entry.time_s, 0, *seen, gauge.scores(look), gauge.shift(look.resolution_m)
+        )
+
+    def _sensing(self) -> chart.Sensing:
+        """Where the drones' cameras differ, the planner is promised what the least of them gives."""
+        lowest_m, highest_m = self._heights_m
+        heights_m = np.geomspace(lowest_m / 2, 1.5 * highest_m, 16)
+        cameras = zip(self._detectors, self._lenses, strict=True)
+        shift = np.min([self._gauge(name).shift(heights_m / lens.fx) for name, lens in cameras], axis=0)
+        curve, visibility = Curve(tuple(heights_m), tuple(shift)), assumed(np.array(self._heights_m))
+        across, along = np.min(
+            [(k.width / k.fx / 2, k.height / k.fy / 2) for k in self._lenses], axis=0
+        ).tolist()
+        busiest = max(self._detectors, key=lambda name: len(self._samples[name]))
+        mode = chart.Mode(self.settings.mode, self.interval_s, curve, visibility)
+        return chart.Sensing(self._gauge(busiest).model, (mode,), (across, along))

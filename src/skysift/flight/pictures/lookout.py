@@ -1,0 +1,96 @@
+"""The eyes of a flight, and the chart that they share."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.detect.choice import Sensors
+from skysift.errors import PhotoError
+from skysift.flight.cameras.posing import Posed
+from skysift.flight.cameras.source import FrameSource, Picture
+from skysift.flight.pictures.desk import Desk
+from skysift.flight.pictures.eye import PictureEye
+from skysift.flight.pictures.feed import Feed
+from skysift.flight.pictures.ledger import Ledger
+from skysift.flight.pictures.reader import Reader
+from skysift.flight.vehicle import Clock, Vehicle
+from skysift.geo.camera import Camera, Lens, enu_from_camera
+from skysift.geo.grid import Grid
+from skysift.geo.terrain import Terrain
+from skysift.ingest.tags import Tags
+from skysift.search.detectors import sensors_of
+from skysift.search.intake import Corrections
+from skysift.search.records import Frame, Settings
+from skysift.search.shelf import Shelf
+from skysift.search.store import Store
+
+USUAL_LENS = Lens.pinhole(1920, 1080, 1300.0)  # until a camera's first picture
+
+
+class Lookout:
+    """`terrain` is above the first drone's launch point. Leaving the `with` block stores the frame in hand."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        grid: Grid,
+        prior: NDArray,
+        terrain: Terrain,
+        heights_m: tuple[float, float],
+        clock: Clock,
+        sources: Sequence[FrameSource],
+        vehicles: Sequence[Vehicle],
+        polarity: str | None = None,
+        detector_asked: bool = False,
+    ) -> None:
+        assert settings.projection is not None
+        self._desk, shelf = Desk(clock), Shelf(store, Corrections())
+        ledger = Ledger(settings, grid, prior, heights_m, [USUAL_LENS] * len(sources))
+        self.chart, self.eyes = ledger.chart, list[PictureEye]()
+        for drone, (source, vehicle) in enumerate(zip(sources, vehicles, strict=True)):
+            sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
+            _rehearse(sensors, settings, self._desk)
+            feed = Feed(source, vehicle, clock, settings.projection, terrain, thermal=polarity is not None)
+            reader = Reader(sensors, settings.target.size_m, terrain, ledger.fine, self._desk.beside)
+            self.eyes.append(PictureEye(drone, feed, reader, ledger, shelf, self._desk, clock))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._desk.close()
+
+
+def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
+    """Take drawn frames through every step, in colour and in thermal, so that nothing loads or compiles in the air."""
+    size_m, lens = settings.target.size_m, Lens.pinhole(320, 240, 320.0)
+    height_m, cell_m = 10 * size_m, settings.target.cell_m
+    noise = np.random.default_rng(0).integers(0, 255, (lens.height + 60, lens.width, 3), np.uint8)
+    ground, grid = (
+        cv2.GaussianBlur(noise, (0, 0), 1.0),
+        Grid.covering((-height_m, -height_m, height_m, height_m), cell_m),
+    )
+    ledger = Ledger(settings, grid, np.full(grid.size, 1e-3), (height_m, 2 * height_m), [lens])
+    for thermal in (False, True):
+        reader = Reader(sensors, size_m, Terrain.flat(), ledger.fine, desk.beside)
+        tags = Tags(lens.width, lens.height, thermal=thermal)
+        for top in (60, 30, 0):
+            pixels = ground[top : top + lens.height, :, [1, 1, 1] if thermal else [0, 1, 2]].copy()
+            position_m = np.array([0.0, -top * height_m / lens.fx, height_m])
+            camera = Camera(lens, position_m, enu_from_camera(0.0, -math.pi / 2, 0.0))
+            posed = Posed(Picture(0.0, tags, lambda _, pixels=pixels: pixels), 0.0, tags, camera)
+            with suppress(PhotoError):  # the detector may not read this kind
+                read = reader.read(posed, Frame("", "", "", tags, True, None, math.nan))
+                reader.tracker.keep(read.shot)
+                if read.look:
+                    ledger.add(0, 0.0, read.look, repeated=False)
+        if ledger.is_stale:
+            work, adopt = ledger.refit()
+            adopt(work())

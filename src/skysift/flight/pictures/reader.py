@@ -1,0 +1,73 @@
+"""One drone's frames through the detector and registration, on two cores."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.detect.choice import Sensors
+from skysift.detect.polarity import PREVIEWED, to_preview
+from skysift.errors import PhotoError
+from skysift.flight.cameras.posing import Posed
+from skysift.flight.cameras.source import GLIMPSE_PX
+from skysift.flight.pictures.tracker import Tracker
+from skysift.geo.grid import Grid
+from skysift.geo.terrain import Terrain
+from skysift.register.features import Features
+from skysift.register.shots import Placement, Shot
+from skysift.search.intake import digest_of
+from skysift.search.looks import Look, take_look
+from skysift.search.pictures import Map
+from skysift.search.reading import Opened, Scored, typical_resolution_m
+from skysift.search.records import Cover, Frame
+
+_NOTHING = Map.of(np.zeros((1, 1)), 0.0, 1.0)
+OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, from all of its frames
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    scored: Scored
+    shot: Shot
+    look: Look | None  # None if the frame could not be placed yet
+
+
+class Reader:
+    def __init__(
+        self, sensors: Sensors, size_m: float, terrain: Terrain, fine: Grid, beside: Executor
+    ) -> None:
+        self._sensors, self._size_m, self._fine, self._beside = sensors, size_m, fine, beside
+        self.tracker = Tracker(terrain)
+        self._previews: list[tuple[NDArray, bool | None]] = []
+
+    def read(self, posed: Posed, frame: Frame) -> Read:
+        """`frame` lacks its digest and its resolution. Raise `PhotoError` for a picture that earns nothing."""
+        camera, terrain, picture = posed.camera, self.tracker.terrain, posed.picture
+        if math.isnan(resolution_m := typical_resolution_m(camera, terrain)):
+            raise PhotoError(f"it shows no ground near enough to search (pitch {posed.tags.pitch_deg:.0f}°)")
+        self._learn_polarity(posed)
+        digest = picture.digest or digest_of(picture.decode(GLIMPSE_PX).tobytes())
+        frame = replace(frame, digest=digest, resolution_m=resolution_m)
+        opened = Opened(frame, picture.decode, self._sensors, self._size_m, (camera, terrain))
+
+        def the_rest() -> tuple[NDArray, Features, Shot, Placement | str]:
+            features = opened.features()
+            return opened.plant(), features, *self.tracker.place(camera, features)
+
+        rest = self._beside.submit(the_rest)
+        scores = opened.score()
+        planted, features, shot, placement = rest.result()
+        scored = opened.scored(scores, planted, features)
+        if isinstance(placement, str) or math.isnan(typical_resolution_m(placement.camera, terrain)):
+            return Read(scored, shot, None)
+        look = take_look(0, scored.frame, scored.detection, OPEN_GROUND, placement, terrain, self._fine)
+        return Read(scored, shot, look)
+
+    def _learn_polarity(self, posed: Posed) -> None:
+        """A scan samples the whole flight to tell white-hot from black-hot; here the first few frames must do."""
+        if len(self._previews) < PREVIEWED and to_preview([posed.tags]):
+            self._previews.append((posed.picture.decode(posed.tags.width), posed.tags.thermal))
+            if len(self._previews) in (PREVIEWED // 4, PREVIEWED):
+                self._sensors.preview(self._previews)
