@@ -78,14 +78,21 @@ class Store:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise explain(self.folder / FILE_NAME, error) from None
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self) -> AbstractContextManager[None]:
         """Keep all of the block's changes or none. An inner block is part of the outer one; threads take turns."""
+        return self._begun("BEGIN IMMEDIATE")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Read the search as it was at one moment, without keeping anyone from writing."""
+        return self._begun("BEGIN")
+
+    @contextmanager
+    def _begun(self, begin: str) -> Iterator[None]:
         with self._turn:
             if self._db.in_transaction:
                 yield
                 return
-            self.query("BEGIN IMMEDIATE")
+            self.query(begin)
             try:
                 yield
                 self.query("COMMIT")
