@@ -8,7 +8,7 @@ from drawn import candidate_at, write_boxes
 from pyproj import Transformer
 
 from skysift.export.outputs import write_outputs
-from skysift.export.report import percent, rounded
+from skysift.export.wording import percent, rounded
 from skysift.search.options import Options
 
 

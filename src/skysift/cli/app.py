@@ -31,6 +31,7 @@ for command in (
     fly,
     review.update,
     review.verdict,
+    review.mark,
     review.undo,
     review.export,
     scan.salvage,

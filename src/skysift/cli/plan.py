@@ -169,8 +169,7 @@ def _summary(planned: "Planned") -> dict[str, Any]:
 
 
 def _show(planned: "Planned") -> None:
-    from skysift.export.briefing import minutes
-    from skysift.export.report import percent
+    from skysift.export.wording import minutes, percent
 
     plan, forecast, imaging = planned.plan, planned.plan.forecast, planned.plan.pilot.imaging
     rival = (

@@ -1,11 +1,13 @@
 """The commands that change a stored search. None needs the photos."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from skysift.cli import options as o
-from skysift.cli.show import progress_bars, show_search, warn
+from skysift.cli.show import progress_bars, show_json, show_search, warn
+from skysift.errors import InputError
 
 Note = Annotated[str, Option(help="Kept with the verdict.")]
 
@@ -49,9 +51,88 @@ def update(
     show_search(search, assessment, as_json=as_json)
 
 
-def export(search: o.Folder, as_json: o.AsJson = False) -> None:
-    """Draw the report, tables and maps again from search.sqlite."""
-    update(search, as_json=as_json)
+def export(
+    search: o.Folder,
+    outputs: Annotated[
+        list[Path] | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=".json for CalTopo, .html to print, .kmz, .gpx, .zip for ATAK, .csv or .tif. May be repeated.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            "--format",
+            metavar="NAME",
+            help="caltopo, print, kmz, gpx, tak, csv, segments, probability, pod or report.",
+        ),
+    ] = None,
+    only: Annotated[
+        str | None, Option(metavar="N,N...", help="Just these candidates, whatever their verdicts.")
+    ] = None,
+    coordinates: Annotated[str | None, Option(metavar="NAME", help="mgrs (default), utm, ddm or dd.")] = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="LAT,LON", help="Give bearings from this place.")
+    ] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write files for the incident map and for ground teams. With no option, draw the search's own outputs again."""
+    from skysift.workflows.exporting import export_files, redraw
+
+    if not outputs and not name:
+        if only or coordinates or start:
+            raise InputError("--only, --coordinates and --from are for an exported file; name one with -o.")
+        with progress_bars() as progress:
+            assessment = redraw(search, progress)
+        return show_search(search, assessment, as_json=as_json)
+    with progress_bars() as progress:
+        written = export_files(
+            search, name, outputs or [], _numbers(only), coordinates or "mgrs", o.place(start), progress
+        )
+    for warning in written.warnings:
+        warn(warning)
+    if as_json:
+        return show_json(
+            {"files": [{"path": str(path), "format": each.name} for path, each in written.files.items()]}
+        )
+    for path, each in written.files.items():
+        echo(f"{each.title}: {path}")
+
+
+def _numbers(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise InputError(f"--only takes candidates' numbers, such as 3,7; not {text!r}.")
+    return [int(word) for word in words]
+
+
+def mark(
+    search: o.Folder,
+    image: Annotated[str, Argument(metavar="IMAGE", help="The name of a photo or video that was scanned.")],
+    x: Annotated[float, Argument(metavar="X", help="Pixels from the left of the picture as stored.")],
+    y: Annotated[float, Argument(metavar="Y", help="Pixels from its top.")],
+    time: Annotated[
+        float | None, Option(metavar="S", help="For a video, the time of a frame that was scanned.")
+    ] = None,
+    note: Note = "",
+) -> None:
+    """Make a candidate of something that the detector missed."""
+    from skysift.geo.coordinates import decimal_degrees
+    from skysift.search import Search
+
+    with Search.open(search) as opened:
+        opened.finish()
+        c = opened.mark(opened.frame_named(image, time), x, y, note)
+    known = ", which the detector had raised too" if c.alert else ""
+    echo(
+        f"Candidate {c.id}{known}: {decimal_degrees(c.lat, c.lon)} ± {c.error_m:.0f} m, in {c.looks} frames."
+    )
+    export(search)
 
 
 def verdict(
@@ -69,7 +150,7 @@ def verdict(
 
 
 def undo(search: o.Folder, candidate: Annotated[int | None, Argument(metavar="[NUMBER]")] = None) -> None:
-    """Take back the latest verdict, or the latest on one candidate."""
+    """Take back the latest verdict or mark, or the latest on one candidate."""
     from skysift.search import Search
 
     with Search.open(search) as opened:
@@ -98,7 +179,7 @@ def mark_test_object(
         if done and done.seen_from_m:
             warn(f"Flight {number}: a known target was seen from {done.seen_from_m:.0f} m.")
         if done and done.missed_from_m:
-            warn(f"Flight {number}: a test object was not seen from {done.missed_from_m:.0f} m.")
+            warn(f"Flight {number}: a known target was missed from {done.missed_from_m:.0f} m.")
     if nearest := nearest_alert(assessment, *lat_lon):
         number, away_m = nearest
         warn(

@@ -4,19 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import shapely
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from skysift.export import layers
+from skysift.export.pages import render
 from skysift.export.plan_files import MISSIONS, mission_path
-from skysift.export.report import percent, round_length
 from skysift.export.route_maps import COLOURS
-from skysift.geo import coordinates
+from skysift.export.wording import round_length
 from skysift.geo.grid import Grid
 from skysift.plan.lines import distances_m, divided
 from skysift.plan.mission import Mission
@@ -50,10 +48,6 @@ class Chart:
         return (step * np.arange(math.ceil(limits[0] / step), math.floor(limits[1] / step) + 1)).tolist()
 
 
-def minutes(seconds: float) -> str:
-    return "{}:{:02}".format(*divmod(round(seconds), 60))
-
-
 def briefing_page(
     plan: Plan,
     missions: Sequence[Mission],
@@ -63,8 +57,6 @@ def briefing_page(
     notes: Sequence[str],
 ) -> bytes:
     """`basis` says what the POS rests on."""
-    pages = Environment(loader=PackageLoader("skysift.export"), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"percent": percent, "minutes": minutes}
     site, forecast = plan.pilot.site, plan.forecast
     grid = Grid.covering(
         site.bounds_m, float(np.ptp(np.reshape(site.bounds_m, (2, 2)), axis=0).max()) / MAP_CELLS
@@ -78,22 +70,20 @@ def briefing_page(
     pos_chart = Chart(1100, 240, (0, end_min), (0, 110 * max(forecast.pos, 1e-6)))
     found = 100 * np.r_[0, forecast.gains.cumsum()[::every], forecast.pos]
     window = shapely.box(*site.bounds_m)
-    page = pages.get_template("briefing.html").render(
+    return render(
+        "briefing.html",
         name=paths[0].stem,
         plan=plan,
         pilot=plan.pilot,
         basis=basis,
         notes=notes,
         launch=missions[0].lat_lon[0].tolist(),
-        coordinates=coordinates,
         end_s=60 * end_min,
         home=layers.box_of(
             Grid.around(routes_m, 1.0, 0.05 * np.ptp(routes_m, axis=0).max() + plan.pilot.imaging.swath_m)
         ),
         whole=layers.box_of(grid),
-        probability=layers.probability_layer(
-            cast(Any, SimpleNamespace(probability=outlook.mass(grid), grid=grid))
-        ),
+        probability=layers.probability_layer(outlook.mass(grid), grid, many=False),  # its mass sums to 1
         area="" if site.area is None else layers.outline_path(site.area),
         no_fly=layers.outline_path(site.no_fly.intersection(window)),
         avoided=layers.outline_path(site.behind_no_fly.union(site.cliffs).intersection(window)),
@@ -103,7 +93,6 @@ def briefing_page(
         pos_chart=pos_chart,
         pos_curve=pos_chart.points(np.r_[0, forecast.times_s[::every] / 60, end_min], found),
     )
-    return page.encode(errors="replace")
 
 
 def _flight(plan: Plan, index: int, missions: Sequence[Mission], flyable: Sequence[Path]) -> dict[str, Any]:

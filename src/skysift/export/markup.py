@@ -1,8 +1,14 @@
-"""XML from nested tuples."""
+"""XML from nested tuples, and the zip files that hold it."""
 
+import io
+import zipfile
+from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
+from skysift.export.wording import STAMP, plain
+
+KML, GPX = "http://www.opengis.net/kml/2.2", "http://www.topografix.com/GPX/1/1"
 Node = (
     tuple[str, Any] | tuple[str, Any, dict[str, str]]
 )  # a tag, its text or a list of nodes, and its attributes
@@ -15,10 +21,25 @@ def xml(node: Node) -> bytes:
     )
 
 
+def kml_colour(rgb: str, opacity: float = 1.0) -> str:
+    """Turn `#rrggbb` into KML's `aabbggrr`."""
+    return f"{round(255 * opacity):02x}{rgb[5:]}{rgb[3:5]}{rgb[1:3]}".lower()
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.comment = STAMP.encode()
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
 def _element(node: Node) -> ElementTree.Element:
-    element = ElementTree.Element(node[0], node[2] if len(node) == 3 else {})
+    element = ElementTree.Element(
+        node[0], {k: plain(v) for k, v in node[2].items()} if len(node) == 3 else {}
+    )
     if isinstance(node[1], list):
         element.extend(map(_element, node[1]))
     else:
-        element.text = str(node[1])
+        element.text = plain(str(node[1]))
     return element

@@ -1,21 +1,39 @@
-"""Every file that is drawn from a search."""
+"""The files that are kept in a search's own folder."""
 
-from skysift.export.report import write_report
-from skysift.export.tables import write_candidates, write_segments
+from pathlib import Path
+
+from skysift.export.handover import Handover
+from skysift.export.report import report_page
+from skysift.export.tables import candidate_table, segment_table
+from skysift.export.wording import STAMP
+from skysift.files import replacing
 from skysift.geo.rasters import write_geotiff
 from skysift.search import Search
 from skysift.search.assessment import Assessment
 
 REPORT = "report.html"
+MAPS = {
+    "probability": "The chance that the target is in each cell.",
+    "pod": "The chance that a still target in each cell would have raised an alert.",
+}
 
 
 def write_outputs(search: Search) -> Assessment:
     """Write the report, the tables and the maps into the search's folder, each whole or not at all."""
-    assessment, frames, folder = search.assess(), search.frames, search.folder
-    views = {candidate.id: search.views(candidate) for candidate in assessment.candidates}
-    write_report(folder / REPORT, search, assessment, views, frames)
-    for name, values in (("probability.tif", assessment.probability), ("pod.tif", assessment.pod)):
-        write_geotiff(folder / name, values, assessment.grid, assessment.projection)
-    write_candidates(folder / "candidates.csv", assessment, views, frames)
-    write_segments(folder / "segments.csv", assessment)
-    return assessment
+    handover, folder = Handover(search, search.assess()), search.folder
+    write_bytes(folder / REPORT, report_page(handover))
+    for name in MAPS:
+        write_map(handover, name, folder / f"{name}.tif")
+    write_bytes(folder / "candidates.csv", candidate_table(handover).encode())
+    write_bytes(folder / "segments.csv", segment_table(handover).encode())
+    return handover.assessment
+
+
+def write_map(handover: Handover, name: str, path: Path) -> None:
+    a, description = handover.assessment, " ".join([*handover.warnings, MAPS[name], f"{STAMP}."])
+    write_geotiff(path, getattr(a, name), a.grid, a.projection, description)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skysift.export.markup import Node, xml
+from skysift.export.markup import GPX, KML, Node, kml_colour, xml
 from skysift.plan.mission import Mission
 
 COLOURS = ("#00e5ff", "#7dff5c", "#ff7ae0", "#ffffff", "#5c9dff", "#ffd54a", "#b79bff", "#ff9a6b")  # by drone
@@ -52,9 +52,9 @@ def route_kml(missions: Sequence[Mission]) -> bytes:
             ("altitudeMode", "relativeToGround" if elevation_m is None else "absolute"),
             ("coordinates", " ".join(f"{lon:.8f},{lat:.8f},{height_m:.1f}" for (lat, lon), height_m in rows)),
         ]
-        style = [("LineStyle", [("color", f"ff{colour[5:]}{colour[3:5]}{colour[1:3]}"), ("width", 2)])]
+        style = [("LineStyle", [("color", kml_colour(colour)), ("width", 2)])]
         placemarks.append(("Placemark", [("name", mission.name), ("Style", style), ("LineString", line)]))
-    return xml(("kml", [("Document", placemarks)], {"xmlns": "http://www.opengis.net/kml/2.2"}))
+    return xml(("kml", [("Document", placemarks)], {"xmlns": KML}))
 
 
 def route_gpx(missions: Sequence[Mission]) -> bytes:
@@ -66,10 +66,4 @@ def route_gpx(missions: Sequence[Mission]) -> bytes:
             height = [] if elevation_m is None else [("ele", f"{elevation_m + height_m:.1f}")]
             points.append(("rtept", height, {"lat": f"{lat:.8f}", "lon": f"{lon:.8f}"}))
         routes.append(("rte", [("name", mission.name), *points]))
-    return xml(
-        (
-            "gpx",
-            routes,
-            {"version": "1.1", "creator": "skysift", "xmlns": "http://www.topografix.com/GPX/1/1"},
-        )
-    )
+    return xml(("gpx", routes, {"version": "1.1", "creator": "skysift", "xmlns": GPX}))

@@ -79,7 +79,9 @@ class Raster:
         return math.dist(middle, sides[0]), math.dist(middle, sides[1])
 
 
-def write_geotiff(path: Path, values: NDArray, grid: Grid, projection: Projection) -> None:
+def write_geotiff(
+    path: Path, values: NDArray, grid: Grid, projection: Projection, description: str = ""
+) -> None:
     """Write (rows, columns) values as one float32 band, in place of any file at `path`."""
     # In memory first: GDAL only logs a write that fails as it closes a file.
     with MemoryFile() as memory, replacing(path) as scratch:
@@ -95,6 +97,7 @@ def write_geotiff(path: Path, values: NDArray, grid: Grid, projection: Projectio
             compress="deflate",
             zlevel=1,
         ) as file:
+            file.update_tags(TIFFTAG_IMAGEDESCRIPTION=description)
             file.write(np.asarray(values, np.float32).reshape(grid.shape), 1)
         scratch.write_bytes(memory.getbuffer())
 

@@ -1,7 +1,6 @@
 """Every flight's evidence, the prior and the verdicts, put together. This needs no photos and no fusing."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,18 +60,8 @@ def is_behind(store: Store) -> bool:
     return store.unfinished() or bool(store.numbers(Outdated))
 
 
-@contextmanager
-def _snapshot(store: Store) -> Iterator[None]:
-    """Read the search as it was at one moment, without keeping anyone from writing."""
-    store.query("SAVEPOINT reading")
-    try:
-        yield
-    finally:
-        store.query("RELEASE reading")
-
-
 def assess(store: Store) -> Assessment:
-    with _snapshot(store):
+    with store.snapshot():
         if not (evidence := store.all(Evidence)):
             raise NotReady(f"{store.folder} has no finished flight yet.")
         settings, assumptions = store.get(Settings), store.find(Assumptions) or Assumptions()

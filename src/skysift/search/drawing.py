@@ -68,15 +68,38 @@ def draw_flight(
 
 def draw_view(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
     """Return the view of a place in a frame, if that frame is placed and has a picture. `mark` is one made there."""
-    viewpoints, pictures = Viewpoints.of(store, store.flight_of(frame)), store.find(Pictures, frame)
-    if viewpoints is None or pictures is None or frame not in viewpoints.ground.placed:
+    if (placed := _placed(store, frame)) is None:
         return None
+    camera, terrain, pictures = placed
     if mark and mark.crop:
         pictures = replace(pictures, crops=[mark.crop], crop_boxes=np.array([mark.crop_box]))
-    camera, terrain = viewpoints.ground.placed[frame].camera, viewpoints.ground.terrain
     [tile] = _tiles(camera, terrain, from_file(pictures.reduced), pictures, at[None], side_m)
     x_px, y_px = (at * (camera.lens.width, camera.lens.height)).round(1).tolist()
     return View(frame, x_px, y_px, mark is not None, tile)
+
+
+def draw_ground(store: Store, frames: Sequence[int], grid: Grid) -> NDArray:
+    """Return a small map, each pixel from the first of the frames that shows it; pale where none does."""
+    drawn, blank = np.full((grid.size, 3), 235, np.uint8), np.arange(grid.size)
+    for frame in frames:
+        if len(blank) and (placed := _placed(store, frame)):
+            camera, terrain, pictures = placed
+            picture = from_file(pictures.reduced)
+            small = camera.resized(*picture.shape[1::-1])
+            source = np.full((grid.size, 2), np.nan, np.float32)
+            source[blank] = small.pixels_from_points(terrain.drape(grid.centres_m(blank)))
+            inside = small.lens.contains(source)
+            source = np.nan_to_num(source - 0.5).reshape(*grid.shape, 2)
+            patch = cv2.remap(picture, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+            drawn[inside], blank = patch.reshape(grid.size, -1)[inside], blank[~inside[blank]]
+    return drawn.reshape(*grid.shape, 3)
+
+
+def _placed(store: Store, frame: int) -> tuple[Camera, Terrain, Pictures] | None:
+    viewpoints, pictures = Viewpoints.of(store, store.flight_of(frame)), store.find(Pictures, frame)
+    if viewpoints is None or pictures is None or frame not in viewpoints.ground.placed:
+        return None
+    return viewpoints.ground.placed[frame].camera, viewpoints.ground.terrain, pictures
 
 
 def _rectified(

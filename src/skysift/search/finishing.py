@@ -1,4 +1,7 @@
-"""Everything between the stored frames and the stored evidence. Each step is kept whole, so it can resume."""
+"""Everything between the stored frames and the stored evidence. Each step is kept whole, so it can resume.
+
+No transaction is open while anything is worked out, since a reviewer's verdict would have to wait for it.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,10 +19,11 @@ from skysift.search.looks import RESCALE_BEYOND, Look
 from skysift.search.packing import pack
 from skysift.search.placing import find_cover, place_flight
 from skysift.search.reading import typical_resolution_m
-from skysift.search.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced, Verdict
+from skysift.search.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced
 from skysift.search.scored import SCORES, fuse_scores
 from skysift.search.sorties import assign_flights
 from skysift.search.store import Store
+from skysift.search.verdicts import Outdated, known_targets
 
 Reread = Callable[[dict[int, Frame], Ground], None]
 
@@ -41,28 +45,35 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
     if not store.flights():
         raise SearchError(f"{store.folder} holds no photos yet; run the scan again.")
     projection = settle_flights(store, set())
-    done = {*store.numbers(Evidence), *store.numbers(Unplaced)}
+    done = {*store.numbers(Evidence), *store.numbers(Unplaced)} - set(store.numbers(Outdated))
     for flight in store.flights():
         if flight is None or flight in done:
             continue
-        if (settings := store.get(Settings)).detector == SCORES:
-            ground, evidence, performance = fuse_scores(store, flight, settings.top)
-            with store.transaction():
-                store.put(ground, flight)
-                _keep(store, flight, ground, evidence, performance, crew)
-            continue
-        if (ground := store.find(Ground, flight)) is None:
-            ground = place_flight(store, flight, projection, crew)
-            with store.transaction():
-                find_cover(store, ground, crew)
-                store.put(ground, flight)
-        if reread:
-            reread(at_true_scale(store, ground), ground)
+        outdated = store.find(Outdated, flight)
+        _finish_flight(store, flight, projection, crew, reread)
         with store.transaction():
-            _fuse(store, flight, ground, crew)
+            if store.find(Outdated, flight) == outdated:  # else a verdict came in meanwhile
+                store.drop(Outdated, flight)
     if not store.numbers(Evidence):
         reasons = [reason for _, reason in store.query("SELECT path, reason FROM skipped")]
         raise InputError(f"No photo could be placed: {max(set(reasons), key=reasons.count)}.")
+
+
+def _finish_flight(
+    store: Store, flight: int, projection: Projection, crew: Crew, reread: Reread | None
+) -> None:
+    if (settings := store.get(Settings)).detector == SCORES:
+        ground, evidence, performance = fuse_scores(store, flight, settings.top)
+        store.put(ground, flight)
+        _keep(store, flight, ground, evidence, performance, crew)
+        return
+    if (ground := store.find(Ground, flight)) is None:
+        ground = place_flight(store, flight, projection, crew)
+        find_cover(store, ground, crew)
+        store.put(ground, flight)
+    if reread:
+        reread(at_true_scale(store, ground), ground)
+    _fuse(store, flight, ground, crew)
 
 
 def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
@@ -87,21 +98,20 @@ def _fuse(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
             if len(look.cells) < FEWEST_CELLS:
                 reasons[look.frame] = "too little ground was searched at its true scale; scan the photo again"
         looks = [look for look in looks if not reasons[look.frame]]
-    for number, reason in reasons.items():
-        store.query("DELETE FROM skipped WHERE path IN (SELECT path FROM names WHERE frame = ?)", number)
-        if reason:
-            store.query(
-                "INSERT OR REPLACE INTO skipped VALUES (?, ?)", store.get(Frame, number).label, reason
-            )
-    if not looks:
-        store.query("DELETE FROM views WHERE flight = ?", flight)
-        store.put(Unplaced(), flight)
-        store.drop(Mosaic, flight)
-        store.drop(Performance, flight)
-        return
-    standing = {v.candidate or -n: v for n, v in store.all(Verdict).items() if not v.undone}
-    known = [verdict for verdict in standing.values() if verdict.kind in ("found", "test-object")]
-    _keep(store, flight, ground, *fuse_flight(grid, looks, settings, known), crew)
+    with store.transaction():
+        for number, reason in reasons.items():
+            store.query("DELETE FROM skipped WHERE path IN (SELECT path FROM names WHERE frame = ?)", number)
+            if reason:
+                store.query(
+                    "INSERT OR REPLACE INTO skipped VALUES (?, ?)", store.get(Frame, number).label, reason
+                )
+        if not looks:
+            store.query("DELETE FROM views WHERE flight = ?", flight)
+            store.put(Unplaced(), flight)
+            for kind in (Evidence, Mosaic, Performance):
+                store.drop(kind, flight)
+            return
+    _keep(store, flight, ground, *fuse_flight(grid, looks, settings, known_targets(store)), crew)
 
 
 def _keep(
@@ -109,8 +119,10 @@ def _keep(
 ) -> None:
     size_m = store.get(Settings).target.size_m
     mosaic, views = draw_flight(store, ground, evidence.grid, evidence.sightings, size_m, crew)
-    store.query("DELETE FROM views WHERE flight = ?", flight)
-    for record in (evidence, performance, mosaic):
-        store.put(record, flight)
-    for index, each in enumerate(views):
-        store.query("INSERT INTO views VALUES (?, ?, ?)", flight, index, pack(each))
+    packed = [pack(each) for each in views]
+    with store.transaction():
+        store.query("DELETE FROM views WHERE flight = ?", flight)
+        for record in (evidence, performance, mosaic):
+            store.put(record, flight)
+        for index, data in enumerate(packed):
+            store.query("INSERT INTO views VALUES (?, ?, ?)", flight, index, data)

@@ -22,7 +22,7 @@ from skysift.search.options import Options, save_choices
 from skysift.search.originals import Picture, fullest_picture
 from skysift.search.records import Evidence, Frame, Settings, Verdict, View, label_of
 from skysift.search.store import Store
-from skysift.search.verdicts import VERDICTS, Outdated, name_marked, now, record, take_back
+from skysift.search.verdicts import VERDICTS, name_marked, now, record, take_back
 from skysift.search.viewpoints import Viewpoints
 from skysift.search.views import views_at, views_of
 
@@ -107,10 +107,6 @@ class Search:
                 return
             from skysift.search.finishing import finish  # slow to import, and seldom needed
 
-            with self.store.transaction():
-                for flight in self.store.numbers(Outdated):
-                    self.store.drop(Evidence, flight)
-                self.store.drop(Outdated)
             finish(self.store, crew)
 
     def views(self, candidate: Candidate) -> list[View]:

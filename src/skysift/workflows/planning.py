@@ -116,6 +116,8 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
     """Yield what a pilot would not expect."""
     request, pilot, sorties = setting.request, plan.pilot, plan.sorties
     site, rules, imaging, aircraft = pilot.site, pilot.site.rules, pilot.imaging, pilot.aircraft
+    if isinstance(setting.outlook, SearchOutlook) and setting.outlook.assessment.settings.world is not None:
+        yield "SIMULATED: this plan is for a simulated search. Do not fly it."
     if setting.guessed_aircraft and (formats or not imaging.disc):
         camera = " with the search's camera" if request.search else ""
         yield f"No --aircraft was given, so this is planned for a {aircraft.name}{camera}."

@@ -1,0 +1,159 @@
+"""What a search hands over to the incident: which candidates, and the words that go with them."""
+
+import math
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from pyproj import Geod
+
+from skysift.belief.priors import RingPrior, WithinArea
+from skysift.errors import InputError
+from skysift.export.wording import NOTATIONS, percent, plain
+from skysift.search import Search
+from skysift.search.assessment import Assessment
+from skysift.search.assumptions import Assumptions
+from skysift.search.candidates import Candidate
+from skysift.search.records import Frame, View
+
+LIKELY = 0.05  # a candidate with this probability goes out even if it raised no alert
+SIMULATED = "SIMULATED: this is not a real search. Send nobody to these places."
+BEHIND = "A scan or a flight was still at work, so the newest frames and test objects are not counted here."
+
+
+class Kind(NamedTuple):
+    word: str  # before the number, on a marker
+    group: str
+    meaning: str
+    colour: str  # from Okabe and Ito's palette, which colour-blind readers can tell apart
+
+
+KINDS = {
+    "found": Kind("Found", "Found", "Confirmed by a reviewer", "#009E73"),
+    "clue": Kind("Clue", "Clues", "Judged to be a clue by a reviewer", "#0072B2"),
+    "marked": Kind("Marked", "Marked by a reviewer", "Marked by a reviewer, not confirmed", "#CC79A7"),
+    "alert": Kind("Alert", "Alerts not reviewed", "Raised by the detector, not reviewed", "#D55E00"),
+    "weak": Kind("Weak", "Weak candidates", "Too weak for an alert, not reviewed", "#E69F00"),
+    "test-object": Kind("Test object", "Test objects", "Laid out as a test", "#56B4E9"),
+    "dismissed": Kind("Dismissed", "Dismissed", "Dismissed by a reviewer", "#777777"),
+}
+
+
+class Origin(NamedTuple):
+    """A place that a ground team knows."""
+
+    name: str
+    lat: float
+    lon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Handover:
+    search: Search
+    assessment: Assessment
+    numbers: Sequence[int] | None = None  # the candidates asked for, if not the usual ones
+    notation: str = "mgrs"
+    start: tuple[float, float] | None = None  # where the ground teams set out from
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    _views: dict[int, list[View]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.notation not in NOTATIONS:
+            raise InputError(
+                f"Coordinates are written as one of {', '.join(NOTATIONS)}, not {self.notation!r}."
+            )
+        if unknown := set(self.numbers or ()) - {c.id for c in self.assessment.candidates}:
+            raise InputError(f"{self.search.folder} lists no candidate {min(unknown)}.")
+        if self.start and not (abs(self.start[0]) <= 90 and abs(self.start[1]) <= 180):
+            raise InputError(f"The starting point {self.start[0]:g}, {self.start[1]:g} is not on Earth.")
+
+    @cached_property
+    def listed(self) -> list[Candidate]:
+        """Those asked for, or else every candidate."""
+        return [c for c in self.assessment.candidates if self.numbers is None or c.id in self.numbers]
+
+    @cached_property
+    def markers(self) -> list[Candidate]:
+        """Those asked for, or else those that a team might walk to. What a person has seen comes first."""
+        usual = ("found", "clue", "marked", "alert")
+        chosen = [c for c in self.listed if self.numbers or c.status in usual or c.probability >= LIKELY]
+        return sorted(chosen, key=lambda c: list(KINDS).index(c.status))
+
+    @cached_property
+    def frames(self) -> dict[int, Frame]:
+        return self.search.frames
+
+    def views(self, candidate: Candidate) -> list[View]:
+        if candidate.id not in self._views:
+            self._views[candidate.id] = self.search.views(candidate)
+        return self._views[candidate.id]
+
+    @property
+    def simulated(self) -> bool:
+        return self.assessment.settings.world is not None
+
+    @property
+    def name(self) -> str:
+        return self.flagged(plain(self.search.folder.resolve().name))
+
+    def flagged(self, title: str) -> str:
+        return f"SIMULATED {title}" if self.simulated else title
+
+    @property
+    def warnings(self) -> list[str]:
+        return [SIMULATED] * self.simulated + [BEHIND] * self.assessment.behind
+
+    @property
+    def about(self) -> list[str]:
+        target = self.assessment.settings.target.name
+        return [
+            *self.warnings,
+            f"Drone search {self.name}, target {target}, as of {self.time:%Y-%m-%d %H:%M} UTC.",
+        ]
+
+    def identity(self, part: object) -> str:
+        """Return a UUID that is the same in each export of this search, wherever its folder is."""
+        settings, first = self.assessment.settings, next(iter(self.frames.values())).digest
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"skysift {first} {settings.world} {part}"))
+
+    def title(self, candidate: Candidate) -> str:
+        return self.flagged(f"{KINDS[candidate.status].word} {candidate.id}")
+
+    def place(self, lat: float, lon: float) -> str:
+        title, write = NOTATIONS[self.notation]
+        return f"{write(lat, lon)} ({title}, WGS 84)"
+
+    def standing(self, c: Candidate) -> str:
+        chance = f" Probability {percent(c.probability)}." if c.rated and c.verdict is None else ""
+        return f"{KINDS[c.status].meaning}.{chance}{' A new alert since its verdict.' * c.reopened}"
+
+    def facts(self, c: Candidate) -> list[str]:
+        """Return what a marker says of its candidate, a line each."""
+        return [
+            *[SIMULATED] * self.simulated,
+            self.standing(c),
+            *([f"Note: {plain(c.note)}"] if c.note else []),
+            self.place(c.lat, c.lon),
+            f"Within {math.ceil(c.error_m)} m, 19 times in 20.",
+            *filter(None, [self.bearing(c)]),
+            self.about[-1],
+        ]
+
+    @cached_property
+    def origin(self) -> Origin | None:
+        if self.start:
+            return Origin("the starting point", *self.start)
+        prior = (self.search.store.find(Assumptions) or Assumptions()).prior()
+        if isinstance(prior := prior.prior if isinstance(prior, WithinArea) else prior, RingPrior):
+            return Origin("the last known point", prior.lat, prior.lon)
+        launches = [frame.tags.launch for frame in self.frames.values() if frame.tags.launch]
+        return Origin("the drone's latest launch point", *launches[-1]) if launches else None
+
+    def bearing(self, c: Candidate) -> str | None:
+        if (origin := self.origin) is None:
+            return None
+        azimuth_deg, _, away_m = Geod(ellps="WGS84").inv(origin.lon, origin.lat, c.lon, c.lat)
+        return f"{away_m:,.0f} m at {round(azimuth_deg) % 360:03}° true from {origin.name}."

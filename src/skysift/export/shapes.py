@@ -1,0 +1,159 @@
+"""The outlines that go on an incident map, in longitude and latitude."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio import Affine
+from rasterio.features import shapes as traced
+from shapely import Geometry, Polygon
+
+from skysift.export.handover import KINDS, SIMULATED, Handover
+from skysift.export.layers import GAP_POD
+from skysift.export.wording import percent, plain
+from skysift.geo.areas import cells_in
+from skysift.geo.grid import Grid
+from skysift.geo.projection import Projection
+
+WIDE_ERROR_M = 15.0  # past this, a marker alone would claim too much, so its circle is drawn
+MOST_GAPS, LEAST_GAP_M2 = 30, 100.0
+TRACE_CELLS = 500  # along the longer side
+
+
+@dataclass(frozen=True)
+class Shape:
+    key: str
+    group: str
+    title: str
+    facts: list[str]
+    colour: str
+    fill: float  # opacity
+    polygon: Polygon
+
+
+def shapes_of(handover: Handover) -> list[Shape]:
+    """Return the wide errors, and unless only some candidates were asked for, the segments and the coverage."""
+    return [*_errors(handover), *(() if handover.numbers else (*_segments(handover), *_coverage(handover)))]
+
+
+def unwrapped(points_m: NDArray, projection: Projection) -> NDArray:
+    """Return (n, 2) longitudes and latitudes. Across the date line the longitudes run on past ±180."""
+    lat, lon = projection.lat_lon(points_m).T
+    return np.column_stack([projection.lon + (lon - projection.lon + 180) % 360 - 180, lat])
+
+
+def _drawn(
+    handover: Handover,
+    shape_m: Geometry,
+    key: str,
+    group: str,
+    title: str,
+    facts: list[str],
+    colour: str,
+    fill: float,
+) -> Iterator[Shape]:
+    """Yield one shape for each part, and for each side of the date line, as GeoJSON and KML both ask."""
+    whole = shapely.transform(shape_m, lambda points_m: unwrapped(points_m, handover.assessment.projection))
+    whole, facts = shapely.make_valid(whole), [SIMULATED] * handover.simulated + facts
+    sides = [
+        shapely.transform(
+            whole.intersection(shapely.box(turn - 180, -90, turn + 180, 90)), lambda p, t=turn: p - (t, 0)
+        )
+        for turn in (-360, 0, 360)
+    ]
+    for index, part in enumerate(p for p in shapely.get_parts(shapely.get_parts(sides)) if p.area):
+        polygon = shapely.orient_polygons(part)
+        yield Shape(f"{key} {index}", group, handover.flagged(title), facts, colour, fill, polygon)
+
+
+def _errors(handover: Handover) -> Iterator[Shape]:
+    for c in handover.markers:
+        if c.error_m > WIDE_ERROR_M:
+            kind, centre = (
+                KINDS[c.status],
+                shapely.Point(handover.assessment.projection.east_north((c.lat, c.lon))),
+            )
+            title, facts = (
+                f"{c.id} within {math.ceil(c.error_m)} m",
+                ["It lies in this circle 19 times in 20."],
+            )
+            yield from _drawn(
+                handover,
+                centre.buffer(c.error_m, 8),
+                f"error {c.id}",
+                kind.group,
+                title,
+                facts,
+                kind.colour,
+                0,
+            )
+
+
+def _segments(handover: Handover) -> Iterator[Shape]:
+    a = handover.assessment
+    for index, (segment, row) in enumerate(zip(a.outlines, a.segments, strict=False)):
+        facts = [
+            f"Searched by drone to {percent(row.pod)} POD; {percent(row.seen)} of it is in a photo.",
+            f"POA {percent(row.poa)}, POS {percent(row.pos)}. POA if no alert is real: {percent(row.poa_after)}.",
+            *_provisional(handover),
+        ]
+        shape_m = segment.on(a.projection)
+        yield from _drawn(
+            handover, shape_m, f"segment {index}", "Segments", plain(segment.name), facts, "#000000", 0
+        )
+
+
+def _coverage(handover: Handover) -> Iterator[Shape]:
+    """No shape here has holes, which some maps drop. Each POD is that of all the ground inside the outline."""
+    a = handover.assessment
+    seen = _outlines(a.looks > 0, a.grid)
+    for index, outline in enumerate(seen):
+        title = f"Drone POD {percent(_mean(a.pod, a.grid, outline))}"
+        facts = [
+            f"{outline.area / 1e4:.2f} ha. This is the mean chance that a still target would have raised an alert.",
+            *_provisional(handover),
+        ]
+        yield from _drawn(handover, outline, f"seen {index}", "Coverage", title, facts, "#56B4E9", 0.1)
+    inside = cells_in(shapely.union_all(seen), a.grid)
+    gaps = [
+        gap for gap in _outlines(inside & a.possible & (a.pod < GAP_POD), a.grid) if gap.area >= LEAST_GAP_M2
+    ]
+    # The rim of a flight is poorly seen all the way round, and its outline would be the whole flight's.
+    gaps = [(gap, pod) for gap in gaps if (pod := _mean(a.pod, a.grid, gap)) < 1.5 * GAP_POD]
+    for index, (gap, pod) in enumerate(gaps[:MOST_GAPS]):
+        cause = (
+            "under trees or other cover"
+            if _mean(a.hidden, a.grid, gap) > 0.5
+            else "seen poorly or not at all"
+        )
+        facts = [f"{gap.area / 1e4:.2f} ha {cause}, searched to {percent(pod)} POD."]
+        yield from _drawn(handover, gap, f"gap {index}", "Largest gaps", "Gap", facts, "#E63C28", 0.25)
+
+
+def _provisional(handover: Handover) -> list[str]:
+    waiting = any(c.status == "alert" for c in handover.assessment.candidates)
+    return ["Provisional until the alerts are reviewed."] * waiting + handover.about[handover.simulated :]
+
+
+def _outlines(mask: NDArray, grid: Grid) -> list[Polygon]:
+    """Return the outer edge of each patch, largest first, without its specks and threads."""
+    step = max(math.ceil(max(grid.shape) / TRACE_CELLS), 2)
+    size = [max(side // step, 1) for side in grid.shape[::-1]]
+    coarse = (cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5).astype(np.uint8)
+    coarse = cv2.morphologyEx(coarse, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    to_metres = Affine(*grid.affine) * Affine.scale(grid.columns / size[0], grid.rows / size[1])
+    patches = [
+        Polygon(found["coordinates"][0]) for found, _ in traced(coarse, coarse > 0, transform=to_metres)
+    ]
+    merged = shapely.get_parts(shapely.union_all(patches)) if patches else []
+    return sorted((part.simplify(step * grid.cell_m) for part in merged), key=lambda part: -part.area)
+
+
+def _mean(values: NDArray, grid: Grid, shape_m: Polygon) -> float:
+    part = Grid.covering(shape_m.bounds, grid.cell_m)
+    inside = values[grid.window(part)][cells_in(shape_m, part)[part.window(grid)]]
+    return float(inside.sum() / max(inside.size, 1))

@@ -1,0 +1,71 @@
+"""The report on paper: a summary, then one page for a ground team for each candidate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from skysift.export import layers
+from skysift.export.handover import Handover
+from skysift.export.pages import render
+from skysift.export.report import overview
+from skysift.export.wording import NOTATIONS
+from skysift.geo.grid import Grid
+from skysift.search.candidates import Candidate
+from skysift.search.drawing import draw_ground
+from skysift.search.pictures import to_jpeg
+from skysift.search.records import View
+
+MOST_UNREVIEWED = 20  # pages, unless they are asked for by number
+VIEWS = 4
+CLOSE_M, CLOSE_PX = 40.0, 440  # the side of the close map
+FARTHEST_ORIGIN = 2.0  # in widths of the search; one farther off would shrink the locator map to a dot
+
+
+@dataclass(frozen=True)
+class Sheet:
+    candidate: Candidate
+    views: list[View]
+    close: layers.Layer
+    segments: list[str]  # those that it lies in
+
+
+def on_paper(handover: Handover) -> list[Candidate]:
+    """Return the candidates that get a page."""
+    unreviewed = [c for c in handover.markers if c.status in ("alert", "weak") and not handover.numbers]
+    left_out = {c.id for c in unreviewed[MOST_UNREVIEWED:]}
+    return [c for c in handover.markers if c.id not in left_out]
+
+
+def printed_pages(handover: Handover) -> bytes:
+    a, values, origin = handover.assessment, overview(handover), handover.origin
+    x, y, width, height = values["home"]
+    corners, origin_m = [(x, y), (x + width, y + height)], None
+    if origin:
+        east_m, north_m = a.projection.east_north((origin.lat, origin.lon)).tolist()
+        if np.hypot(east_m - x - width / 2, -north_m - y - height / 2) < FARTHEST_ORIGIN * max(
+            width, height, 250
+        ):
+            corners.append(origin_m := (east_m, -north_m))
+    return render(
+        "sheets.html",
+        **values,
+        sheets=[_sheet(handover, c) for c in on_paper(handover)],
+        gaps=layers.gap_layer(layers.gaps(a) & (a.looks > 0), a.grid),
+        notations=NOTATIONS,
+        origin_m=origin_m,
+        middle=((np.min(corners, axis=0) + np.max(corners, axis=0)) / 2).tolist(),
+        span=(1.12 * np.ptp(corners, axis=0)).tolist(),
+    )
+
+
+def _sheet(handover: Handover, c: Candidate) -> Sheet:
+    a, views = handover.assessment, handover.views(c)[:VIEWS]
+    place_m, side_m = a.projection.east_north((c.lat, c.lon)), max(CLOSE_M, 2.6 * c.error_m)
+    grid = Grid.around(place_m[None], side_m / CLOSE_PX, side_m / 2)
+    picture = draw_ground(handover.search.store, [view.frame for view in views], grid)
+    point = shapely.Point(place_m)
+    inside = [segment.name for segment in a.outlines if segment.on(a.projection).covers(point)]
+    return Sheet(
+        c, views, layers.Layer(layers.box_of(grid), layers.data_uri(to_jpeg(picture), "jpeg")), inside
+    )

@@ -1,0 +1,55 @@
+"""Numbers, places and people's own text, as every report and export writes them."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from skysift.geo import coordinates
+
+STAMP = "Exported from a search by skysift"  # in every file, so that it can be told from a user's own
+_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+class Notation(NamedTuple):
+    title: str
+    write: Callable[[float, float], str]
+
+
+NOTATIONS = {
+    "mgrs": Notation("MGRS", coordinates.mgrs),
+    "utm": Notation("UTM", coordinates.utm),
+    "ddm": Notation("Degrees and minutes", coordinates.degrees_minutes),
+    "dd": Notation("Decimal degrees", coordinates.decimal_degrees),
+}
+
+
+def plain(text: str) -> str:
+    """Replace the characters that XML forbids, and that cut a spreadsheet's cell short."""
+    return _UNWRITABLE.sub("\ufffd", text)
+
+
+def percent(share: float) -> str:
+    """Write a chance with no more digits than it deserves, and never round a doubt to 0 or 100%."""
+    if 0 < share < 0.0001:
+        return "<0.01%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{100 * share:.{0 if share >= 0.095 or share == 0 else 1 if share >= 0.00095 else 2}f}%"
+
+
+def rounded(value: float) -> str:
+    """Write two significant digits, without an exponent."""
+    return np.format_float_positional(value, 2, fractional=False, trim="-")
+
+
+def minutes(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
+
+
+def round_length(most_m: float) -> float:
+    """Return the longest of 1, 2 or 5 times a power of ten that is no more than `most_m`."""
+    power = 10.0 ** math.floor(math.log10(most_m))
+    return max(step * power for step in (1, 2, 5) if step * power <= most_m)

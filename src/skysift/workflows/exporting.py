@@ -1,0 +1,54 @@
+"""Bring a search up to date, then write files from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from skysift.export.formats import FORMATS, Format, check_destination, format_for, format_named
+from skysift.export.handover import Handover
+from skysift.export.outputs import write_outputs
+from skysift.export.sheets import on_paper
+from skysift.progress import Progress
+from skysift.search import Search
+from skysift.search.assessment import Assessment
+from skysift.workflows.cores import all_cores
+
+
+@dataclass(frozen=True)
+class Written:
+    files: dict[Path, Format]
+    warnings: list[str]
+
+
+def redraw(folder: Path, progress: Progress | None = None) -> Assessment:
+    with Search.open(folder) as search, all_cores(None, progress) as crew:
+        search.finish(crew)
+        return write_outputs(search)
+
+
+def export_files(
+    folder: Path,
+    name: str | None,
+    paths: Sequence[Path],
+    candidates: Sequence[int] | None = None,
+    coordinates: str = "mgrs",
+    origin: tuple[float, float] | None = None,
+    progress: Progress | None = None,
+) -> Written:
+    """Every path is checked before any is written. With none, the file goes in the search's folder."""
+    with Search.open(folder) as search, all_cores(None, progress) as crew:
+        if not paths:
+            paths = [folder / f"{folder.resolve().name}-{name}{format_named(name or '').ending}"]
+        files = {path: format_for(name, path) for path in paths}
+        for path in files:
+            check_destination(path)
+        search.finish(crew)
+        handover = Handover(search, search.assess(), candidates, coordinates, origin)
+        for path, chosen in files.items():
+            chosen.write(handover, path)
+    warnings = handover.warnings
+    if FORMATS["print"] in files.values() and (left_out := len(handover.markers) - len(on_paper(handover))):
+        warnings.append(
+            f"{left_out} less likely alerts got no page. Review them first, or name them with --only."
+        )
+    return Written(files, warnings)
