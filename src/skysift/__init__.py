@@ -1,5 +1,6 @@
 """Drone search that knows what it has seen."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from skysift.search import Search
 
 __all__ = ["Belief", "ObservationModel", "ScoreProcess", "Search", "SkysiftError"]
+
+# ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

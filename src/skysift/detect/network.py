@@ -1,6 +1,8 @@
 """Trained networks that give a dense logit map, run by ONNX Runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import product
 from typing import Annotated, Literal
 
@@ -15,6 +17,8 @@ CARD_KEY = "skysift"  # the entry of the ONNX metadata that holds the card
 COARSEST_STRIDE = 16  # a network's input is a whole number of these cells
 TILE_PX = 1792  # bounds the memory to a few hundred MB
 MARGIN_PX = 96  # more than the network's reach, so that tiles join without a seam
+
+_THREADS = ContextVar("threads", default=1)  # a scan has a frame on each core
 
 Metres = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -37,10 +41,21 @@ class Card(BaseModel, frozen=True):
         return self.target_size_m / self.resolution_m
 
 
+@contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    """Have the models that are opened in this block share each picture among several threads."""
+    token = _THREADS.set(count)
+    try:
+        yield
+    finally:
+        _THREADS.reset(token)
+
+
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
-    """Prepare an ONNX model to run on one thread; a scan has a process for each core."""
+    onnxruntime.disable_telemetry_events()  # for builds that do not read ORT_DISABLE_TELEMETRY
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = _THREADS.get(), 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other threads need the cores
     options.log_severity_level = 4  # failures arrive as exceptions
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
