@@ -1,0 +1,103 @@
+"""A real scheduler and workers, all on loopback."""
+
+import logging
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from distributed import Client, LocalCluster
+from drawn import MEADOW
+
+from skysift import Search
+from skysift.crew import Crew
+from skysift.detect.files import BUILT_IN
+from skysift.errors import ClusterError
+from skysift.search import cluster as ours
+from skysift.search.scan import Request, scan
+from skysift.synth.video import Filming, Route, render_video
+
+LOOPBACK = "127.0.0.1:0"
+# A worker that cannot open anything in the test's folder, as on another machine.
+WORKER = f"""
+import asyncio, sys
+from distributed import Worker
+def elsewhere(event, arguments):
+    if event == "open" and str(arguments[0]).startswith(sys.argv[2]):
+        raise FileNotFoundError(arguments[0])
+sys.addaudithook(elsewhere)
+async def work():
+    async with Worker(sys.argv[1], host="127.0.0.1", dashboard_address="{LOOPBACK}", nthreads=1) as worker:
+        await worker.finished()
+asyncio.run(work())
+"""
+
+
+@pytest.fixture
+def cluster():
+    with LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=LOOPBACK,
+        worker_dashboard_address=LOOPBACK,
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    ) as started:
+        yield started
+
+
+def stored(folder):
+    with Search.open(folder) as search:
+        return search.store.query("SELECT * FROM records ORDER BY kind, id")
+
+
+def test_the_search_equals_a_local_one_though_a_worker_is_killed(cluster, card, tmp_path, monkeypatch):
+    def pretend(number):
+        from skysift.search import remote
+
+        remote.version = lambda name: number
+        remote.edition.cache_clear()
+
+    def lose_the_worker(stage, done, total):
+        if (stage, done) == ("Reading frames", 1):
+            worker.kill()
+            cluster.scale(1)
+
+    monkeypatch.setattr(ours, "NO_WORKERS_S", 300.0)
+    filming = Filming(Route.start(3, -4, 24).fly(3, 4), width_px=640, height_px=360, frames_per_s=2)
+    render_video(card / "DJI_0009.MP4", MEADOW, filming)
+    local = Request([card], detector=str(shutil.copy(BUILT_IN["person"], tmp_path / "own.onnx")), mode="fast")
+    request = replace(local, scheduler=cluster.scheduler_address)
+    with subprocess.Popen([sys.executable, "-c", WORKER, request.scheduler, tmp_path]) as worker:
+        try:
+            with Client(cluster, set_as_default=False) as client:
+                client.wait_for_workers(1, timeout=300)
+                client.run(pretend, "0.0.1")
+                with pytest.raises(ClusterError, match=r"tcp://127.0.0.1:\d+ has skysift 0.0.1"):
+                    scan(request, tmp_path / "cluster")
+                assert not (tmp_path / "cluster").exists()
+                client.run(pretend, ours.edition().split()[0])
+            outcome = scan(request, tmp_path / "cluster", Crew(1, lose_the_worker))
+        finally:
+            worker.kill()
+    assert outcome.added > 4 and cluster.workers
+    scan(local, tmp_path / "local")
+    assert stored(tmp_path / "cluster") == stored(tmp_path / "local")
+
+
+def test_a_cluster_that_cannot_be_used_is_named(cluster, card, tmp_path, monkeypatch):
+    monkeypatch.setattr(ours, "NO_WORKERS_S", 0.1)
+    with pytest.raises(ClusterError, match="has no workers"):
+        scan(Request([card], scheduler=cluster.scheduler_address), tmp_path / "search")
+    monkeypatch.setattr(ours, "CONNECT_S", 0.2)
+    with socket.socket() as closed, pytest.raises(ClusterError, match="No scheduler can be reached"):
+        closed.bind(("127.0.0.1", 0))
+        scan(Request([card], scheduler=f"127.0.0.1:{closed.getsockname()[1]}"), tmp_path / "search")
+    with pytest.raises(ClusterError, match="must be an address"):
+        scan(Request([card], scheduler=" "), tmp_path / "search")
+    assert not (tmp_path / "search").exists()
