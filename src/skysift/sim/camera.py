@@ -95,7 +95,8 @@ def _scene(targets_m: NDArray, seed: int) -> Scene:
     """Return open country with single trees, none of which hides a figure."""
     rng, targets_m = np.random.default_rng([seed, 7]), np.reshape(targets_m, (-1, 2))
     count = round(TREES_A_HECTARE * (2 * WOODED_M / 100) ** 2)
-    trunks_m = targets_m.sum(axis=0) / max(len(targets_m), 1) + rng.uniform(-WOODED_M, WOODED_M, (count, 2))
+    middle_m = np.round(targets_m.sum(axis=0) / max(len(targets_m), 1), -2)
+    trunks_m = middle_m + rng.uniform(-WOODED_M, WOODED_M, (count, 2))
     clear = (np.linalg.norm(trunks_m[:, None] - targets_m, axis=2) > CLEARING_M).all(axis=1)
     trees = [Tree(*trunk, rng.uniform(4, 8), rng.uniform(1.5, 3.2)) for trunk in trunks_m[clear].tolist()]
     return Scene(

@@ -101,7 +101,7 @@ class Stream(Listener):
                 if late_s > BEHIND_S:
                     return "the video fell behind"
                 tags = Tags(frame.width, frame.height)
-                self._newest = Picture(now_s - late_s, tags, partial(_pixels, frame))
+                self._newest = Picture(now_s - late_s, tags, partial(pixels_of, frame))
             asked_s = self.clock.now()
         return "the video ended"
 
@@ -132,7 +132,7 @@ def _decoded(packet: av.Packet) -> list[Any]:
         return []
 
 
-def _pixels(frame: av.VideoFrame, min_width: int) -> NDArray:
+def pixels_of(frame: av.VideoFrame, min_width: int) -> NDArray:
     factor = frame.width // min_width if frame.width >= 4 * min_width else 1
     size = max(frame.width // factor, 1), max(frame.height // factor, 1)
     # The frame's own reformatter would be shared between threads.

@@ -12,13 +12,12 @@ from skysift.detect.sensor import rescale
 from skysift.errors import InputError, PhotoError, SkysiftError
 from skysift.flight.cameras.freezing import moved_m
 from skysift.flight.cameras.posing import Posed
-from skysift.flight.cameras.source import GLIMPSE_PX, Picture
+from skysift.flight.cameras.source import Picture
 from skysift.flight.pictures.desk import Desk
-from skysift.flight.pictures.feed import LOWEST_M, Feed
+from skysift.flight.pictures.feed import LOWEST_M, Feed, flaw_of
 from skysift.flight.pictures.ledger import Ledger
 from skysift.flight.pictures.reader import Read, Reader
 from skysift.flight.vehicle import Clock
-from skysift.ingest.quality import check_picture
 from skysift.ingest.tags import Tags
 from skysift.search.captures import save_capture
 from skysift.search.pictures import to_jpeg
@@ -82,7 +81,7 @@ class PictureEye:
 
     def _capture(self, posed: Posed) -> Path:
         pixels, target = posed.picture.decode(posed.tags.width), self._ledger.settings.target
-        folder, prefix = self._shelf.store.folder, f"drone{self._drone + 1}"
+        folder, prefix = self._shelf.store.folder, f"drone{self._drone}"
         return save_capture(folder, prefix, pixels, self._tags(posed), self._feed.height_m(posed), target)
 
     def _work(self, posed: Posed, is_aloft: bool, is_searching: bool) -> Read | str | None:
@@ -92,14 +91,12 @@ class PictureEye:
                 self._capture(posed)
             except SkysiftError:  # a full disk ends the recording, and what room is left goes to the search
                 self.recording = False
+        if not (is_aloft and is_searching):
+            return flaw_of(posed.picture) if is_aloft else None
         try:
-            if is_aloft and is_searching:
-                return self._reader.read(posed, self._frame(posed))
-            if is_aloft:
-                check_picture(posed.picture.decode(GLIMPSE_PX), may_be_soft=True)
+            return self._reader.read(posed, self._frame(posed))
         except PhotoError as error:
             return str(error)
-        return None
 
     def _settle(self, posed: Posed, started_s: float, read: Read | str | None) -> None:
         self._feed.judge(posed, read if isinstance(read, str) else None)
@@ -124,7 +121,7 @@ class PictureEye:
         return replace(
             posed.tags,
             taken_s=(taken - datetime(1970, 1, 1)).total_seconds(),
-            camera=f"drone {self._drone + 1} from {self._began:%H:%M:%S}",
+            camera=f"drone {self._drone} from {self._began:%H:%M:%S}",
         )
 
     def _frame(self, posed: Posed) -> Frame:
@@ -134,5 +131,5 @@ class PictureEye:
         )
         if path := posed.picture.path:
             return frame(path.name, str(path))
-        name = f"drone{self._drone + 1}-{self._began:%Y%m%d-%H%M%S}"
+        name = f"drone{self._drone}-{self._began:%Y%m%d-%H%M%S}"
         return frame(name, name, time_in_video_s=round(posed.time_s - self._began_s, 2))

@@ -8,13 +8,24 @@ from numpy.typing import NDArray
 from skysift.errors import PhotoError
 from skysift.flight.cameras.freezing import FreezeWatch
 from skysift.flight.cameras.posing import Posed, pose
-from skysift.flight.cameras.source import FrameSource, Picture
+from skysift.flight.cameras.source import GLIMPSE_PX, FrameSource, Picture
 from skysift.flight.vehicle import Clock, Vehicle
 from skysift.geo.projection import Projection
 from skysift.geo.terrain import Terrain
+from skysift.ingest.quality import check_picture
 
 INSPECTED_S = 0.2  # between pictures; a freeze is dated to within this
+ASLANT_DEG = 35.0  # more than a fixed camera leans in a wind
 LOWEST_M = 6.0  # below this a drone is taking off or landing, and its picture is not judged
+
+
+def flaw_of(picture: Picture) -> str | None:
+    """Return what a glimpse shows to be wrong with a picture: that it is black, white or blank."""
+    try:
+        check_picture(picture.decode(GLIMPSE_PX), may_be_soft=True)
+    except PhotoError as error:
+        return str(error)
+    return None
 
 
 class Feed:
@@ -28,10 +39,11 @@ class Feed:
         projection: Projection,
         terrain: Terrain,
         thermal: bool,
+        must_look_down: bool,
     ) -> None:
         self._source, self._vehicle, self._clock = source, vehicle, clock
         self._projection, self._terrain, self._thermal = projection, terrain, thermal
-        self._watch = FreezeWatch()
+        self._must_look_down, self._watch = must_look_down, FreezeWatch()
         self.picture: Picture | None = None  # the newest, whatever is wrong with it
         self._posed: Posed | None = None
         self._trouble = ""
@@ -52,7 +64,7 @@ class Feed:
             return
         height_m = self.height_m(posed)
         if self._watch.is_frozen(picture, self.view_m(posed) if height_m > LOWEST_M else None, height_m):
-            self._posed, self._trouble = None, "the picture is frozen"
+            self._posed, self._trouble = None, f"the picture is {flaw_of(picture) or 'frozen'}"
             return
         self._posed, self._sound_s = posed, picture.arrived_s
         if height_m <= LOWEST_M:
@@ -75,6 +87,9 @@ class Feed:
 
     def judge(self, posed: Posed, flaw: str | None) -> None:
         """Take note of whether a picture was fit to be read."""
+        off_deg = math.degrees(math.acos(min(-posed.camera.rotation[2, 2], 1.0)))
+        if self._must_look_down and off_deg > ASLANT_DEG:
+            flaw = f"the camera is {off_deg:.0f}° from straight down, where the planner needs it"
         self._flaw = (flaw, self._flaw[1] if self._flaw else posed.time_s, posed.time_s) if flaw else None
 
     def fault(self) -> str | None:

@@ -43,7 +43,8 @@ class Ledger:
         heights_m: tuple[float, float],
         lenses: list[Lens],
     ) -> None:
-        self.settings, self._grid, self._heights_m, self._lenses = settings, grid, heights_m, lenses
+        self.settings, self._grid, self._heights_m = settings, grid, heights_m
+        self._lenses = dict(enumerate(lenses, 1))  # by drone
         self.fine = Grid.covering(grid.bounds_m, min(settings.target.cell_m, grid.cell_m))
         self._pooling = Pooling(grid, self.fine, settings.target.size_m)
         self._entries: list[_Entry] = []
@@ -53,7 +54,7 @@ class Ledger:
             str, tuple[int, float, float]
         ] = {}  # how many scores, and the range of their scale
         self._stale: set[str] = set()
-        self._detectors = [settings.detector] * len(lenses)
+        self._detectors = dict.fromkeys(self._lenses, settings.detector)
         self._spent_s = deque([0.0], maxlen=9)
         self.chart = chart.Chart(grid, prior, self._sensing(), cast(Fusion, settings.fusion))
 
@@ -123,12 +124,12 @@ class Ledger:
         """Where the drones' cameras differ, the planner is promised what the least of them gives."""
         lowest_m, highest_m = self._heights_m
         heights_m = np.geomspace(lowest_m / 2, 1.5 * highest_m, 16)
-        cameras = zip(self._detectors, self._lenses, strict=True)
+        cameras = zip(self._detectors.values(), self._lenses.values(), strict=True)
         shift = np.min([self._gauge(name).shift(heights_m / lens.fx) for name, lens in cameras], axis=0)
         curve, visibility = Curve(tuple(heights_m), tuple(shift)), assumed(np.array(self._heights_m))
         across, along = np.min(
-            [(k.width / k.fx / 2, k.height / k.fy / 2) for k in self._lenses], axis=0
+            [(k.width / k.fx / 2, k.height / k.fy / 2) for k in self._lenses.values()], axis=0
         ).tolist()
-        busiest = max(self._detectors, key=lambda name: len(self._samples[name]))
+        busiest = max(self._detectors.values(), key=lambda name: len(self._samples[name]))
         mode = chart.Mode(self.settings.mode, self.interval_s, curve, visibility)
         return chart.Sensing(self._gauge(busiest).model, (mode,), (across, along))

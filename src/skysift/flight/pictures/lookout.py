@@ -1,6 +1,7 @@
 """The eyes of a flight, and the chart that they share."""
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from types import TracebackType
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift.detect.choice import Sensors
+from skysift.detect.network import on_threads
 from skysift.errors import PhotoError
 from skysift.flight.cameras.posing import Posed
 from skysift.flight.cameras.source import FrameSource, Picture
@@ -30,11 +32,15 @@ from skysift.search.records import Frame, Settings
 from skysift.search.shelf import Shelf
 from skysift.search.store import Store
 
+MOST_THREADS = 4
 USUAL_LENS = Lens.pinhole(1920, 1080, 1300.0)  # until a camera's first picture
 
 
 class Lookout:
-    """`terrain` is above the first drone's launch point. Leaving the `with` block stores the frame in hand."""
+    """`terrain` is above the first drone's launch point. Leaving the `with` block stores the frame in hand.
+
+    A planner takes the view to lie under the drone. With `must_look_down`, any other view is a camera's fault.
+    """
 
     def __init__(
         self,
@@ -49,15 +55,19 @@ class Lookout:
         vehicles: Sequence[Vehicle],
         polarity: str | None = None,
         detector_asked: bool = False,
+        must_look_down: bool = False,
     ) -> None:
         assert settings.projection is not None
         self._desk, shelf = Desk(clock), Shelf(store, Corrections())
         ledger = Ledger(settings, grid, prior, heights_m, [USUAL_LENS] * len(sources))
         self.chart, self.eyes = ledger.chart, list[PictureEye]()
-        for drone, (source, vehicle) in enumerate(zip(sources, vehicles, strict=True)):
-            sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
-            _rehearse(sensors, settings, self._desk)
-            feed = Feed(source, vehicle, clock, settings.projection, terrain, thermal=polarity is not None)
+        for drone, (source, vehicle) in enumerate(zip(sources, vehicles, strict=True), 1):
+            with on_threads(min(os.cpu_count() or 1, MOST_THREADS)):
+                sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
+                _rehearse(sensors, settings, self._desk)
+            feed = Feed(
+                source, vehicle, clock, settings.projection, terrain, polarity is not None, must_look_down
+            )
             reader = Reader(sensors, settings.target.size_m, terrain, ledger.fine, self._desk.beside)
             self.eyes.append(PictureEye(drone, feed, reader, ledger, shelf, self._desk, clock))
 
@@ -90,7 +100,7 @@ def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
                 read = reader.read(posed, Frame("", "", "", tags, True, None, math.nan))
                 reader.tracker.keep(read.shot)
                 if read.look:
-                    ledger.add(0, 0.0, read.look, repeated=False)
+                    ledger.add(1, 0.0, read.look, repeated=False)
         if ledger.is_stale:
             work, adopt = ledger.refit()
             adopt(work())

@@ -1,0 +1,161 @@
+"""Rendered pictures, through the detector and registration, to the chart and the stored search."""
+
+import threading
+from dataclasses import replace
+from functools import partial
+from itertools import chain, repeat
+
+import cv2
+import numpy as np
+import pytest
+from piloted import GRID, PLANE, Piloted, SteppedClock, lookout_for, watch
+
+from skysift import Search
+from skysift.flight.pictures.desk import Desk
+from skysift.flight.vehicle import WallClock
+from skysift.geo.terrain import Terrain
+from skysift.search.pictures import from_file, to_jpeg
+from skysift.search.records import Frame
+from skysift.search.sorties import assign_flights
+from skysift.sim.camera import RenderedCamera
+from skysift.synth.route import Route
+
+SEED = 2
+FIGURE_M = np.array([[0.0, 12.0]])  # on the corner of four cells
+NORTHWARD = Route.start(0, -40, 22).fly(0, 90, 8)
+
+
+class Tampered:
+    """A rendered camera whose pixels pass through `change`."""
+
+    def __init__(self, vehicle, clock, targets_m=FIGURE_M, terrain=None):
+        self.clock = clock
+        self.camera = RenderedCamera(vehicle, clock, targets_m, SEED, terrain=terrain)
+        self.optics, self.patience_s, self.silence = self.camera.optics, 3.0, "it is unplugged"
+        self.change, self.plugged, self.picture, self.true = lambda pixels: pixels, True, None, None
+
+    def newest(self):
+        if self.plugged and (picture := self.camera.newest()) is not self.true:
+            self.true, pixels = picture, self.change(picture.decode(800))
+            self.picture = replace(picture, decode=lambda width: pixels)
+        return self.picture
+
+
+def flying(folder, *routes, targets_m=FIGURE_M, true_terrain=None, **choices):
+    clock = SteppedClock()
+    vehicles = [Piloted(route, clock) for route in routes]
+    cameras = [Tampered(vehicle, clock, targets_m, true_terrain) for vehicle in vehicles]
+    store, lookout = lookout_for(folder, clock, cameras, vehicles, **choices)
+    return store, lookout, cameras, lambda seconds, mode=0: watch(lookout, vehicles, clock, seconds, mode)
+
+
+def test_a_figure_gives_one_alert_live_and_in_the_search_that_a_crash_leaves(tmp_path):
+    store, lookout, _, fly = flying(tmp_path, NORTHWARD, detector="person+anomaly")
+    fly(11)
+    chart = lookout.chart
+    [alert] = np.flatnonzero(chart.belief.log_ratio > np.log(30))
+    assert np.linalg.norm(GRID.centres_m(alert) - FIGURE_M) < 4
+    assert list(chart.confirmed) == [alert]
+    scores = np.concatenate([look.scores for look in chart.looks])
+    assert abs(np.median(scores)) < 0.3
+    assert 0.5 < np.diff(np.quantile(scores, [0.5, 0.84])) < 1.3
+    low, high = chart.sensing.modes[0].shift([20, 80])
+    assert low > 1.2 * high > 2
+    assert chart.sensing.half_view == pytest.approx((0.5, 0.375))
+    assert from_file(lookout.eyes[0].picture()).shape == (600, 800, 3)
+
+    with Search.open(tmp_path) as search:  # nothing has been closed
+        best = search.assess().candidates[0]
+        [flight] = search.flights
+    assert best.alert
+    assert np.linalg.norm(PLANE.east_north((best.lat, best.lon)) - FIGURE_M) < best.error_m < 8
+    assert (flight.frames, flight.performance.unmatched) == (len(chart.looks), 0)
+    store.close()
+
+
+def frozen(rng=None):
+    """Return a change that repeats one picture: exactly, or encoded anew under a running clock."""
+    first = []
+
+    def change(pixels):
+        first.append(pixels)
+        if rng is None:
+            return first[0]
+        again = cv2.add(first[0], rng.integers(0, 6, pixels.shape, np.uint8))
+        cv2.putText(again, f"12:00:{len(first) * 37}", (20, 50), 0, 1.5, (255, 255, 255), 3)
+        return from_file(to_jpeg(again, int(rng.integers(15, 60))))
+
+    return change
+
+
+def test_a_camera_that_fails_earns_nothing_until_it_recovers(tmp_path):
+    there_and_back = Route.start(0, -90, 22).fly(0, 90, 4)
+    store, lookout, [camera], fly = flying(tmp_path, there_and_back)
+    [eye], chart = lookout.eyes, lookout.chart
+    assert eye.fault() == "it is unplugged"
+    for change, words in (
+        (frozen(np.random.default_rng(0)), "frozen"),
+        (lambda pixels: pixels // 24, "black"),
+        (lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 6), "blurred"),
+        ("plugged", "unplugged"),
+    ):
+        camera.change, camera.plugged = lambda pixels: pixels, True
+        fly(2)
+        assert eye.fault() is None
+        camera.change, camera.plugged = change, change != "plugged"
+        fly(1 if words == "frozen" else 0)  # the frame on which it freezes is a true one
+        looks = len(chart.looks)
+        fly(4.5)
+        assert words in eye.fault()
+        assert len(chart.looks) == looks == len(store.numbers(Frame))
+    store.close()
+
+
+def test_a_hover_is_alive_and_stores_little_but_stays_one_flight(tmp_path):
+    hovers = [Route.start(east_m, 0, 15).hover(400) for east_m in (30, 60)]
+    store, lookout, cameras, fly = flying(tmp_path, *hovers)
+    fly(7)
+    assert [eye.fault() for eye in lookout.eyes] == [None, None]
+    assert [look.drone for look in lookout.chart.looks] == [1, 2] * 7
+    assert len(store.numbers(Frame)) == 6
+    for _ in range(2):
+        cameras[0].clock.sleep(105)
+        fly(2)
+    assign_flights(store, set())
+    assert [len(frames) for frames in store.flights().values()] == [5, 5]
+
+    cameras[0].change = frozen()
+    fly(10.5, mode=None)
+    assert [eye.fault() for eye in lookout.eyes] == ["the picture is frozen", None]
+    store.close()
+
+
+def test_ground_far_below_the_terrain_model_is_noticed(tmp_path):
+    store, lookout, _, fly = flying(tmp_path, NORTHWARD, true_terrain=Terrain.flat(-14.0))
+    fly(8)
+    assert lookout.chart.looks[-1].height_m == pytest.approx(36, abs=3)
+    assert store.all(Frame)[8].resolution_m == pytest.approx(36 / 800, rel=0.1)
+    store.close()
+
+
+def test_slow_work_neither_holds_up_the_loop_nor_queues_nor_is_lost():
+    desk, release, results = Desk(WallClock()), threading.Event(), []
+    assert desk.is_turn_of("first")
+    desk.run(lambda: release.wait(30) and "read", results.append)
+    assert results == []
+    assert not desk.is_turn_of("second")
+    release.set()
+    desk.close()
+    assert results == ["read"]
+
+
+def test_drones_take_turns_at_a_busy_desk():
+    clock, release, results = SteppedClock(), threading.Event(), []
+    desk = Desk(clock)
+    clock.now = partial(next, chain([0.0], repeat(1.0)))
+    desk.run(lambda: release.wait(30), results.append)
+    assert not desk.is_turn_of("waiting")
+    release.set()
+    desk.close()
+    assert not desk.is_turn_of("greedy")
+    assert desk.is_turn_of("waiting")
