@@ -1,23 +1,27 @@
 """Missions for ArduPilot and PX4: QGroundControl's .plan and Mission Planner's .waypoints."""
 
 import json
-from dataclasses import dataclass
 
+from skysift.mavlink.codec import ARDUPILOT, PX4
+from skysift.mavlink.items import (
+    ABOVE_HOME,
+    ABOVE_SEA,
+    CHANGE_SPEED,
+    LIST_HEADER,
+    NO_PLACE,
+    PHOTOS_BY_DISTANCE,
+    POINT_MOUNT,
+    RETURN_TO_LAUNCH,
+    TAKE_OFF,
+    TAKE_PHOTO,
+    WAYPOINT,
+    Item,
+)
 from skysift.plan.mission import Mission
 from skysift.plan.sortie import HOVER_S
 
-WAYPOINT, RETURN_TO_LAUNCH, TAKE_OFF, CHANGE_SPEED = 16, 20, 22, 178
-TAKE_PHOTO, POINT_MOUNT, PHOTOS_BY_DISTANCE = 2000, 205, 206
-ABOVE_SEA, NO_PLACE, ABOVE_HOME = 0, 2, 3
-FIRMWARE = {None: 0, "ardupilot": 3, "px4": 12}
+FIRMWARE = {None: 0, "ardupilot": ARDUPILOT, "px4": PX4}
 _MULTICOPTER, _GROUND_SPEED, _ANGLES_FROM_MAVLINK = 2, 1, 2
-
-
-@dataclass(frozen=True)
-class Item:
-    command: int
-    frame: int
-    params: tuple[float | None, ...]  # seven; None leaves the heading to the autopilot
 
 
 def mission_items(mission: Mission) -> list[Item]:
@@ -72,7 +76,7 @@ def qgc_plan(mission: Mission) -> bytes:
 def waypoint_list(mission: Mission) -> bytes:
     """ArduPilot takes the first item as home."""
     home = Item(WAYPOINT, ABOVE_SEA, (0, 0, 0, 0, *mission.lat_lon[0].tolist(), _elevation_m(mission)))
-    rows = ["QGC WPL 110"]
+    rows = [LIST_HEADER]
     for index, item in enumerate([home, *mission_items(mission)]):
         params = (f"{value or 0:.8f}" for value in item.params)
         rows.append("\t".join(map(str, (index, int(index == 0), item.frame, item.command, *params, 1))))

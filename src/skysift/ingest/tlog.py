@@ -9,17 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from skysift.errors import InputError
-from skysift.ingest.attitude import Angles, from_quaternion, wrapped
+from skysift.ingest.attitude import wrapped
+from skysift.ingest.gimbals import REPORTS, Gimbal, heading_of
 from skysift.ingest.launches import Launch, find_launches
 from skysift.ingest.sample import Sample
 from skysift.ingest.tags import is_position
 
 MAX_BYTES = 500_000_000
-_STALE_S = 2.0  # a gimbal's report holds this long
-_GIMBALS = ("GIMBAL_DEVICE_ATTITUDE_STATUS", "MOUNT_ORIENTATION", "MOUNT_STATUS")  # the most trusted first
 _TRIGGERS = ("CAMERA_FEEDBACK", "CAMERA_IMAGE_CAPTURED", "CAMERA_TRIGGER")
-_YAW_LOCK, _YAW_FROM_VEHICLE, _YAW_FROM_NORTH = 16, 32, 64
-_NO_HEADING = 65535
 _OVERHEAD = {0xFE: 8, 0xFD: 12}  # bytes around the payload, by the first byte of MAVLink 1 and 2
 _RECORD = re.compile(
     rb"(\x00[\x04-\x0e].{6})([\xfd\xfe]..)", re.DOTALL
@@ -38,11 +35,11 @@ class Log:
 
 def read_tlog(path: Path) -> Log:
     samples, triggers_s, vehicles = [], [], set()
-    gimbals: dict[str, tuple[float, Any]] = {}
+    gimbal = Gimbal()
     for time_s, message in _messages(path):
         kind = message.get_type()
-        if kind in _GIMBALS:
-            gimbals[kind] = time_s, message
+        if kind in REPORTS:
+            gimbal.hear(time_s, message)
         elif kind in _TRIGGERS:
             triggers_s.append(time_s)
         else:
@@ -51,11 +48,7 @@ def read_tlog(path: Path) -> Log:
                 samples.append(Sample(time_s, taken_s=time_s))
                 continue
             vehicles.add(message.get_srcSystem())
-            heading_deg = math.nan if message.hdg == _NO_HEADING else message.hdg / 100
-            fresh = (gimbals[k][1] for k in _GIMBALS if k in gimbals and time_s - gimbals[k][0] < _STALE_S)
-            angles = next(
-                filter(None, (_camera_angles(report, heading_deg) for report in fresh)), (math.nan,) * 3
-            )
+            angles = gimbal.angles(time_s, heading_of(message)) or (math.nan,) * 3
             yaw, pitch, roll = (wrapped(angle) if math.isfinite(angle) else None for angle in angles)
             height_m, altitude_m = message.relative_alt / 1000, message.alt / 1000
             samples.append(Sample(time_s, lat, lon, height_m, yaw, pitch, roll, altitude_m, time_s))
@@ -66,22 +59,6 @@ def read_tlog(path: Path) -> Log:
             f"{path}: it holds vehicles {sorted(vehicles)}. Give a log of the one with the camera."
         )
     return Log(samples, triggers_s)
-
-
-def _camera_angles(report: Any, heading_deg: float) -> Angles | None:
-    kind = report.get_type()
-    if kind == "MOUNT_STATUS":
-        pitch, roll, yaw = report.pointing_a / 100, report.pointing_b / 100, report.pointing_c / 100
-        return (yaw + heading_deg, pitch, roll) if yaw or pitch or roll else None
-    if kind == "MOUNT_ORIENTATION":
-        # An absolute yaw that was not sent arrives as 0.
-        absolute = report.yaw_absolute if report.yaw_absolute and math.isfinite(report.yaw_absolute) else None
-        return absolute or report.yaw + heading_deg, report.pitch, report.roll
-    if not abs(math.hypot(*report.q) - 1) < 0.01:
-        return None
-    yaw, pitch, roll = from_quaternion(*report.q)
-    from_north = report.flags & _YAW_FROM_NORTH or report.flags & (_YAW_LOCK | _YAW_FROM_VEHICLE) == _YAW_LOCK
-    return yaw if from_north else yaw + heading_deg, pitch, roll
 
 
 def _messages(path: Path) -> Iterator[tuple[float, Any]]:
@@ -97,7 +74,7 @@ def _messages(path: Path) -> Iterator[tuple[float, Any]]:
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
     wanted = {
-        getattr(dialect, f"MAVLINK_MSG_ID_{name}") for name in ("GLOBAL_POSITION_INT", *_GIMBALS, *_TRIGGERS)
+        getattr(dialect, f"MAVLINK_MSG_ID_{name}") for name in ("GLOBAL_POSITION_INT", *REPORTS, *_TRIGGERS)
     }
     link, at = dialect.MAVLink(None), 0
     # Records are framed here so that only the few wanted ones pay for decoding.

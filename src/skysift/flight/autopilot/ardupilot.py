@@ -1,0 +1,113 @@
+"""ArduCopter: flown in Guided, and brought home by its ground station failsafe if we fall silent."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.flight.autopilot.firmware import FENCE_SLACK_M, Audit
+from skysift.flight.vehicle import Needs
+from skysift.geo.projection import Projection
+from skysift.mavlink.codec import dialect
+from skysift.mavlink.commands import REPOSITION, RETRY_S, SET_MODE, Command, send_command
+from skysift.mavlink.items import ABOVE_SEA, CHANGE_SPEED
+from skysift.mavlink.link import Link
+
+_FENCE_CEILING, _FENCE_CIRCLE, _FENCE_FLOOR = 1, 2, 8
+_SPARE_THE_PILOT, _GUIDED_BY_WAYPOINTS = 16, 64
+_LOCAL_FRAME, _VELOCITY_ONLY, _GROUND_SPEED, _KEEP_MODE = 1, 0b1101_1100_0111, 1, 0
+_LEAST_GAP_S, _SPEED_GAP_S = 0.2, 1.0
+
+
+class ArduPilot:
+    kind = "ardupilot"
+    guided, mission, returning, landing = 4, 3, 6, 9
+    warm_up_s = 0.0
+    parameters: tuple[str, ...] = (
+        *(
+            "FS_GCS_ENABLE",
+            "FS_GCS_TIMEOUT",
+            "FS_OPTIONS",
+            "SYSID_MYGCS",
+            "MAV_GCS_SYSID",
+            "MAV_GCS_SYSID_HI",
+        ),
+        *("RTL_ALT", "RTL_ALT_FINAL", "RTL_CLIMB_MIN", "RTL_ALT_M", "RTL_ALT_FINAL_M", "RTL_CLIMB_MIN_M"),
+        *("RTL_ALT_TYPE", "RTL_CONE_SLOPE", "RALLY_TOTAL", "GUID_OPTIONS", "MIS_RESTART"),
+        *("FENCE_ENABLE", "FENCE_TYPE", "FENCE_ACTION", "FENCE_RADIUS", "FENCE_ALT_MAX", "FENCE_MARGIN"),
+        *("BATT_FS_LOW_ACT", "BATT_LOW_VOLT", "BATT_LOW_MAH"),
+    )
+
+    def mode_name(self, mode: int) -> str:
+        known = dialect().enums["COPTER_MODE"].get(mode)
+        return known.name.removeprefix("COPTER_MODE_") if known else f"mode {mode}"
+
+    def mode_command(self, mode: int) -> Command:
+        return SET_MODE, 1, mode
+
+    def return_height_m(self, values: Mapping[str, float]) -> float:
+        return values.get("RTL_ALT_M", values.get("RTL_ALT", math.nan) / 100)
+
+    def audit(self, audit: Audit, needs: Needs, system_id: int) -> None:
+        values, want = audit.values, audit.want
+        want("FS_GCS_ENABLE", 1, "so that the vehicle returns if skysift or the link dies")
+        alone = "so that another ground station's heartbeat cannot hide skysift's death"
+        want(audit.name("SYSID_MYGCS", "MAV_GCS_SYSID"), system_id, alone)
+        audit.want_if_present("MAV_GCS_SYSID_HI", 0, alone)
+        want("FS_GCS_TIMEOUT", 5, "so that a lost link is acted on in 2 to 10 s", lambda s: 2 <= s <= 10)
+        audit.want_bits("FS_OPTIONS", "so that a lost link does not overrule a pilot", on=_SPARE_THE_PILOT)
+
+        name = audit.name("RTL_ALT", "RTL_ALT_M")
+        audit.return_height(name, 100 if name == "RTL_ALT" else 1, needs)
+        want("RTL_ALT_TYPE", 0, "so that the return height is measured from home")
+        want(audit.name("RTL_ALT_FINAL", "RTL_ALT_FINAL_M"), 0, "so that a return ends on the ground")
+        want(audit.name("RTL_CLIMB_MIN", "RTL_CLIMB_MIN_M"), 0, "so that a return stays under the ceiling")
+        want("RTL_CONE_SLOPE", 3, "so that a return from near home still climbs", lambda s: not 0.5 <= s < 3)
+        audit.want_if_present("RALLY_TOTAL", 0, "by clearing the rally points, so that a return leads home")
+
+        want("FENCE_ENABLE", 1, "so that the vehicle has a fence of its own")
+        shape = "so that the fence has a circle and a ceiling, and no floor"
+        audit.want_bits("FENCE_TYPE", shape, on=_FENCE_CEILING | _FENCE_CIRCLE, off=_FENCE_FLOOR)
+        want("FENCE_ACTION", 1, "so that a breach of the fence brings the vehicle home")
+        margin_m = values.get("FENCE_MARGIN", FENCE_SLACK_M)
+        audit.fence("FENCE_RADIUS", "FENCE_ALT_MAX", margin_m, self.return_height_m(values), needs)
+
+        want("BATT_FS_LOW_ACT", 2, "so that a low battery brings the vehicle home")
+        if not (values.get("BATT_LOW_VOLT") or values.get("BATT_LOW_MAH")):
+            audit.faults.append("BATT_LOW_VOLT and BATT_LOW_MAH are both 0. Set one to mark a low battery.")
+        audit.want_bits("GUID_OPTIONS", "so that setpoints are followed smoothly", off=_GUIDED_BY_WAYPOINTS)
+
+
+class Repositioning:
+    """Acknowledgements do not say which setpoint they answer, and an old one may arrive last, so each is repeated.
+
+    Outside Guided, the autopilot ignores both kinds of setpoint.
+    """
+
+    def __init__(self, link: Link, projection: Projection) -> None:
+        self._link, self._projection = link, projection
+        self._point_m: NDArray | None = None
+        self._speed_m_s, self._sent_s, self._speed_sent_s = 0.0, -math.inf, -math.inf
+
+    def steer(self, point_m: NDArray | None, speed_m_s: float) -> None:
+        link, now = self._link, self._link.now()
+        same = np.array_equal(point_m, self._point_m)  # type: ignore[arg-type]
+        if now - self._sent_s < (RETRY_S if same else 0 if point_m is None else _LEAST_GAP_S):
+            return
+        self._point_m, self._sent_s = point_m, now
+        if point_m is None:
+            # A speed of zero stops it wherever it is, however old our idea of that.
+            link.send(
+                "SET_POSITION_TARGET_LOCAL_NED", 0, *link.target, _LOCAL_FRAME, _VELOCITY_ONLY, *[0] * 11
+            )
+            self._speed_sent_s = -math.inf
+            return
+        lat, lon = (round(degrees * 1e7) for degrees in self._projection.lat_lon(point_m[:2]).tolist())
+        link.tell(
+            "COMMAND_INT", ABOVE_SEA, REPOSITION, 0, 0, -1, _KEEP_MODE, 0, math.nan, lat, lon, point_m[2]
+        )
+        # The first reposition resets the speed, so this must follow it.
+        if speed_m_s != self._speed_m_s or now - self._speed_sent_s >= _SPEED_GAP_S:
+            send_command(link, (CHANGE_SPEED, _GROUND_SPEED, speed_m_s, -1))
+            self._speed_m_s, self._speed_sent_s = speed_m_s, now

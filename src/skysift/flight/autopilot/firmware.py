@@ -1,0 +1,75 @@
+"""What differs between autopilots, and how their parameters are judged."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from numpy.typing import NDArray
+
+from skysift.flight.vehicle import Needs
+from skysift.mavlink.commands import Command
+
+FENCE_SLACK_M = 2.0  # beyond the farthest setpoint, for overshoot
+
+
+class Steering(Protocol):
+    def steer(self, point_m: NDArray | None, speed_m_s: float) -> None:
+        """Send what is due to fly to this east, north and height above the sea; None is to stop."""
+
+
+class Audit:
+    """Reasons not to arm, each naming a parameter and the value to give it."""
+
+    def __init__(self, values: Mapping[str, float]) -> None:
+        self.values = values
+        self.faults: list[str] = []
+
+    def name(self, *names: str) -> str:
+        """Return the one that this version of the firmware has."""
+        return next((name for name in names if name in self.values), names[0])
+
+    def want(self, name: str, value: float, why: str, good: Callable[[float], bool] | None = None) -> None:
+        if name not in self.values:
+            self.faults.append(f"{name} cannot be read. It must be {value:g}, {why}.")
+        elif not (good(self.values[name]) if good else self.values[name] == value):
+            self.faults.append(f"{name} is {self.values[name]:g}. Set it to {value:g}, {why}.")
+
+    def want_if_present(self, name: str, value: float, why: str) -> None:
+        if name in self.values:
+            self.want(name, value, why)
+
+    def want_bits(self, name: str, why: str, *, on: int = 0, off: int = 0) -> None:
+        self.want(name, (int(self.values.get(name, 0)) | on) & ~off, why)
+
+    def return_height(self, name: str, per_m: float, needs: Needs) -> None:
+        least_m, most_m = needs.return_heights_m
+        best_m = min(math.ceil(least_m), most_m)
+        why = f"as only a return at {least_m:.0f} to {most_m:.0f} m above the launch point is safe"
+        self.want(name, best_m * per_m, why, lambda value: least_m - 0.01 <= value / per_m <= most_m + 0.01)
+
+    def fence(self, radius: str, ceiling: str, margin_m: float, return_m: float, needs: Needs) -> None:
+        least_m, most_m = needs.return_heights_m
+        top_m = max(needs.highest_m, return_m if least_m <= return_m <= most_m else math.ceil(least_m))
+        for name, metres in (radius, needs.farthest_m), (ceiling, top_m):
+            size_m = math.ceil(metres + margin_m)
+            self.want(
+                name, size_m, "or more, so that the vehicle's fence holds the flight", float(size_m).__le__
+            )
+
+
+class Firmware(Protocol):
+    kind: str
+    parameters: tuple[str, ...]
+    guided: int  # the modes, as a heartbeat gives them
+    mission: int
+    returning: int
+    landing: int
+    warm_up_s: float  # for which setpoints must flow before the guided mode is accepted
+
+    def mode_name(self, mode: int) -> str: ...
+
+    def mode_command(self, mode: int) -> Command: ...
+
+    def return_height_m(self, values: Mapping[str, float]) -> float: ...
+
+    def audit(self, audit: Audit, needs: Needs, system_id: int) -> None: ...

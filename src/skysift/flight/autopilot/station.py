@@ -1,0 +1,77 @@
+"""Asking an autopilot for the reports that a flight needs."""
+
+import math
+
+from skysift.flight.autopilot.firmware import Firmware
+from skysift.flight.autopilot.state import State
+from skysift.mavlink.codec import Message, message_id
+from skysift.mavlink.commands import REQUEST_MESSAGE, SET_INTERVAL, send_command
+from skysift.mavlink.link import Link
+from skysift.mavlink.missions import ACCEPTED, RALLY_POINTS
+from skysift.mavlink.parameters import Parameters
+
+# With these, about 1,100 bytes a second come down: a fifth of a 57,600 baud radio.
+_NEEDED_HZ = {"GLOBAL_POSITION_INT": 5, "ATTITUDE": 10, "SYS_STATUS": 1, "GPS_RAW_INT": 1}
+_WELCOME_HZ = {"HEARTBEAT": 4, "GIMBAL_DEVICE_ATTITUDE_STATUS": 5, "MISSION_CURRENT": 1}
+_STREAMS = {
+    "GLOBAL_POSITION_INT": (6, 4),
+    "ATTITUDE": (10, 8),
+    "GPS_RAW_INT": (2, 1),
+    "SYSTEM_TIME": (12, 2),
+}  # ArduPilot's, with rates
+_FIRST_ROUNDS, _MISSED_S, _RALLY_ROUNDS = 3, 3.0, 10
+
+
+class Station:
+    """A listener. One that only watches sends no command, and no heartbeat."""
+
+    def __init__(
+        self, link: Link, state: State, firmware: Firmware, parameters: Parameters, *, watch_only: bool
+    ) -> None:
+        self.link, self.state, self.firmware, self.parameters = link, state, firmware, parameters
+        self.watch_only = watch_only
+        self.silent = False  # while the vehicle is a pilot's
+        self.auditing = not watch_only  # until it flies, or a mission is being written
+        self._round, self._round_s, self._reboots = 0, -math.inf, 0
+
+    def hear(self, message: Message) -> None:
+        kind = message.get_type()
+        if kind == "PARAM_VALUE":
+            self.parameters.hear_value(message)
+        elif kind == "MISSION_COUNT" and message.mission_type == RALLY_POINTS and self.auditing:
+            self.link.tell("MISSION_ACK", ACCEPTED, RALLY_POINTS)
+
+    def tick(self) -> None:
+        if self._reboots != self.state.reboots:
+            self._round, self._reboots = 0, self.state.reboots
+            self.parameters.forget()
+        if self.silent or self.state.age_s("HEARTBEAT") > _MISSED_S:
+            return
+        if self.auditing:
+            self.parameters.ask()
+        if self.link.now() - self._round_s >= 1:
+            self.state.clock.ping()
+            (self._ask_gently if self.watch_only else self._ask)()
+            self._round, self._round_s = self._round + 1, self.link.now()
+
+    def _ask(self) -> None:
+        """What arrives is the proof that a request was heard, so no acknowledgement is awaited."""
+        link, state = self.link, self.state
+        for kind, hertz in (_NEEDED_HZ | _WELCOME_HZ).items():
+            if self._round < _FIRST_ROUNDS or (kind in _NEEDED_HZ and state.age_s(kind) > _MISSED_S):
+                send_command(link, (SET_INTERVAL, message_id(kind), 1e6 / hertz))
+        if state.age_s("HOME_POSITION") > _MISSED_S:
+            send_command(link, (REQUEST_MESSAGE, message_id("HOME_POSITION")))
+        rally_due = state.rally_points != 0 or self._round % _RALLY_ROUNDS == 0
+        if self.auditing and self.firmware.kind == "px4" and rally_due:
+            link.tell("MISSION_REQUEST_LIST", RALLY_POINTS)
+
+    def _ask_gently(self) -> None:
+        """PX4 reports unasked. ArduPilot may not, and keeps its home as a mission's first item."""
+        if self.firmware.kind == "px4" or self._round < _FIRST_ROUNDS:
+            return
+        for kind, (stream, hertz) in _STREAMS.items():
+            if self.state.age_s(kind) > _MISSED_S:
+                self.link.tell("REQUEST_DATA_STREAM", stream, hertz, 1)
+        if self.state.home is None:
+            self.link.tell("MISSION_REQUEST_INT", 0)
