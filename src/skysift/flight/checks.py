@@ -9,7 +9,7 @@ import shapely
 
 from skysift.flight.drone import STALE_S, Drone
 from skysift.flight.guard import Guard
-from skysift.flight.vehicle import Needs
+from skysift.flight.vehicle import Needs, Vehicle
 from skysift.geo.areas import cells_in
 from skysift.plan.safety import RETURN_STEP_M
 from skysift.plan.site import LEAST_BAND_M
@@ -21,7 +21,7 @@ AT_HOME_M = 5.0
 def preflight_faults(drone: Drone, team: Sequence[Drone], guard: Guard) -> list[str]:
     """Return each reason not to arm."""
     state, home_m, site = drone.state, drone.vehicle.home_m, guard.site
-    highest_m, void = _under_returns(guard)
+    _, highest_m, void = _under_returns(guard)
     least_m = highest_m + site.rules.floor_m - home_m[2]
     if len(team) > 1:  # all search below the lowest level of return
         least_m += LEAST_BAND_M + RETURN_STEP_M
@@ -55,6 +55,11 @@ def preflight_faults(drone: Drone, team: Sequence[Drone], guard: Guard) -> list[
     ]
 
 
+def return_clearance_m(vehicle: Vehicle, guard: Guard) -> float:
+    """Return how far above the ground a vehicle's own return may take it."""
+    return float(vehicle.home_m[2]) + vehicle.return_height_m - _under_returns(guard)[0]
+
+
 def search_top_m(levels_m: Sequence[float]) -> float:
     """Return how high drones may search that return by themselves at these levels."""
     return min(levels_m) - RETURN_STEP_M if len(levels_m) > 1 else math.inf
@@ -77,10 +82,10 @@ def _clashes(drone: Drone, other: Drone, guard: Guard) -> list[str]:
 
 
 @lru_cache(maxsize=1)
-def _under_returns(guard: Guard) -> tuple[float, bool]:
-    """Return the highest ground under any straight way home, and whether some of that ground is unknown."""
+def _under_returns(guard: Guard) -> tuple[float, float, bool]:
+    """Return the lowest and the highest ground under any straight way home, and whether some is unknown."""
     relief = guard.site.relief
     if relief.level:
-        return 0.0, False
+        return 0.0, 0.0, False
     under = cells_in(guard.site.airspace.shape.convex_hull.buffer(relief.grid.cell_m), relief.grid) > 0
-    return float(relief.high_m[under].max()), bool(relief.void[under].any())
+    return float(relief.low_m[under].min()), float(relief.high_m[under].max()), bool(relief.void[under].any())

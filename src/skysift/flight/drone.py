@@ -46,6 +46,7 @@ class Drone:
         self.has_flown = False
         self.looked_s = -math.inf
         self._passing_m = max(guard.aircraft.speed_m_s * tick_s + guard.braking_m / 2, THERE_M)
+        self.height_m = self._height_m()  # above the ground
         self.blind: str | None = None  # what is wrong with its camera
         self._goal_m = self.state.position_m  # the last setpoint
         self._aim_m = np.zeros(3)  # when it has no route; the height is above the ground
@@ -56,10 +57,6 @@ class Drone:
     @property
     def silent_s(self) -> float:
         return max(self._now_s - self.state.time_s, 0.0)
-
-    @property
-    def height_m(self) -> float:
-        return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
 
     @property
     def done(self) -> bool:
@@ -145,7 +142,8 @@ class Drone:
 
     def enter(self, phase: Phase, reason: str = "") -> None:
         if (phase, reason) != (self.phase, self.reason):
-            self._tell(f"Drone {self.number} is {phase}{': ' + reason if reason else ''}.")
+            verb = "has" if phase == Phase.LANDED else "is"
+            self._tell(f"Drone {self.number} {verb} {phase}{': ' + reason if reason else ''}.")
         self.phase, self.reason, self._paused, self.route = phase, reason, None, []
         self._entered_s = self._moved_s = self._now_s
         self._new_aim()
@@ -153,7 +151,7 @@ class Drone:
     def listen(self, now_s: float) -> None:
         """Read the vehicle, and act on whatever has gone wrong."""
         self.state, self._now_s = (state := self.vehicle.telemetry()), now_s
-        self.blind = self.eye.fault()
+        self.blind, self.height_m = self.eye.fault(), self._height_m()
         self.battery.read(state.time_s, state.battery, state.armed)
         if math.dist(state.position_m, self.track[-1]) > 3:
             self.track.append(state.position_m)
@@ -192,6 +190,9 @@ class Drone:
             return self.go_home("it needs its battery for the way")
         self._goal_m = goal_m
         self.vehicle.go_to(goal_m, self.guard.aircraft.speed_m_s)
+
+    def _height_m(self) -> float:
+        return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
 
     def _take_the_helm(self) -> None:
         if self.phase not in GUIDED:
@@ -261,7 +262,7 @@ class Drone:
             > math.hypot(*self.state.velocity_m_s[:2])
         ):
             self.vehicle.land()
-            self.enter(Phase.LANDING, self.reason)
+            self.enter(Phase.LANDING)
         elif self._stalled_s(self.guard.home_s(self.state.position_m, home_m, 0.0), 0.5) > WALLED_S:
             self.leave_to_autopilot("its way home is blocked")
 

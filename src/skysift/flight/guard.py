@@ -75,9 +75,9 @@ class Guard:
         relief, rules = self.site.relief, self.site.rules
         if relief.level:
             return rules.floor_m, min(rules.ceiling_m, self.top_m)
-        outline_m = shapely.get_coordinates(shapely.segmentize(ground, relief.grid.cell_m / 2))
+        outline_m = divided(shapely.get_coordinates(ground), relief.grid.cell_m / 2)[0]
         # Spokes from the middle fill the outline; each cell's bounds hold for its neighbours too.
-        cells = relief.cells_at(np.linspace(outline_m.mean(axis=0), outline_m, 6))
+        cells = relief.cells_at(np.linspace(outline_m.mean(axis=0), outline_m, len(outline_m) // 8 + 2))
         if relief.void[cells].any():
             return math.inf, -math.inf
         low_m, high_m = (

@@ -67,8 +67,9 @@ class Flight:
         self.started_s: float | None = None
         self.ended_s: float | None = None
         self._planner: Planner | None = None if terms.mission else planner
-        self._orders: SimpleQueue[Order] = SimpleQueue()
+        self._orders: SimpleQueue[tuple[Order, list[Drone]]] = SimpleQueue()
         self._team: list[int] = []
+        self._announced: set[int] = set()
         self._planned_s = self._checked_s = -math.inf
         self._queue, self._called_off = list(self.drones), False
         self._cleared: list[Drone] = []  # to arm, once their checks pass
@@ -101,12 +102,14 @@ class Flight:
                 raise InputError("That is no place to send a drone.")
         if self.terms.watch_only and order.word not in (Word.RETURN, Word.QUIT):
             raise InputError("This flight is only watched; skysift sends no command.")
-        self._orders.put(order)
+        # A resume hands back only a drone that the operator knew to be with its pilot, and meant.
+        named = order.drone is not None or len(self.drones) == 1
+        self._orders.put((order, [drone for drone in self.drones if named and drone.phase == Phase.PILOT]))
 
     def run(self) -> None:
         """Return when every drone is down, or the flight was called off. Whatever else ends it sends them home."""
         try:
-            while not self._over():
+            while not self.over():
                 began_s = self.clock.now()
                 self.tick()
                 self.clock.sleep(max(began_s + self.terms.tick_s - self.clock.now(), 0.0))
@@ -122,7 +125,7 @@ class Flight:
     def tick(self) -> None:
         self._listen()
         while not self._orders.empty():
-            self._obey(self._orders.get())
+            self._obey(*self._orders.get())
         self._look()
         self._check()
         if self.flight_s >= self.terms.search_s:
@@ -131,7 +134,7 @@ class Flight:
         self._listen()  # looking and planning take time, and a pilot may have taken over
         self._steer()
 
-    def _over(self) -> bool:
+    def over(self) -> bool:
         if self.ended_s is not None or (self._called_off and self.terms.watch_only):
             return True
         waiting = [drone.phase == Phase.READY for drone in self.drones]
@@ -165,7 +168,7 @@ class Flight:
             drone.take_off()
         self._cleared = []
 
-    def _obey(self, order: Order) -> None:
+    def _obey(self, order: Order, handed_back: Sequence[Drone]) -> None:
         chosen = [drone for drone in self.drones if order.drone in (None, drone.number)]
         if order.word == Word.GO:
             self._cleared = [drone for drone in chosen if drone.phase == Phase.READY and not self._called_off]
@@ -180,7 +183,7 @@ class Flight:
                 drone.go_home("the operator asked")
             elif drone.silent_s > STALE_S:
                 self.tell(f"Drone {drone.number} is not being heard, so the order was not sent.")
-            elif drone.phase == Phase.PILOT and order.word == Word.RESUME:
+            elif drone.phase == Phase.PILOT and order.word == Word.RESUME and drone in handed_back:
                 drone.take_back()
             elif drone.phase in NOT_OURS:
                 self.tell(f"Drone {drone.number} is {drone.phase}, so the order was not sent.")
@@ -198,7 +201,7 @@ class Flight:
         return np.append(place_m, drone.height_m + order.step_m[2])
 
     def _look(self) -> None:
-        began_s, known = self.clock.now(), len(self.chart.confirmed)
+        began_s, before = self.clock.now(), self.chart.log_odds
         for drone in list(self._queue):
             if self.clock.now() - began_s > LOOKING_S:
                 break
@@ -210,9 +213,17 @@ class Flight:
                 self._fail(error, "a frame could not be used or kept")
             if (looks := self.chart.looks) and not (latest and latest[0] is looks[-1]):
                 drone.looked_s = looks[-1].time_s
-        for cell in list(self.chart.confirmed)[known:]:
-            lat, lon = self.projection.lat_lon(self.chart.grid.centres_m(cell))
-            self.tell(f"Something stands out at {lat:.5f}, {lon:.5f}.")
+        if self.chart.log_odds is not before:
+            self._announce()
+
+    def _announce(self) -> None:
+        grid = self.chart.grid
+        for cell in self.chart.alerts().tolist():
+            if cell not in self._announced:
+                beside = (np.arange(-1, 2)[:, None] * grid.columns + np.arange(-1, 2) + cell).ravel()
+                self._announced.update(beside.tolist())  # one thing may waver between two cells
+                lat, lon = self.projection.lat_lon(grid.centres_m(cell))
+                self.tell(f"Something stands out at {lat:.5f}, {lon:.5f}.")
 
     def _plan(self) -> None:
         watched = [drone for drone in self.drones if drone.phase == Phase.WATCHED and drone.looking]

@@ -35,7 +35,7 @@ class Phase(StrEnum):
     HOMING = "flying home"
     RETURNING = "returning by itself"
     LANDING = "landing"
-    PILOT = "with the pilot"  # or with a failsafe; nothing is sent to it
+    PILOT = "with its pilot or a failsafe"  # nothing is sent to it
     WATCHED = "watched"
     LANDED = "landed"
 

@@ -69,8 +69,11 @@ class FlyRequest:
 
     def __post_init__(self) -> None:
         check_ranges(self)
+        unset = FlyRequest.__dataclass_fields__
         own = [
-            option for name, option in _STATED_BY_A_WORLD.items() if getattr(self, name) not in (None, False)
+            option
+            for name, option in _STATED_BY_A_WORLD.items()
+            if getattr(self, name) is not unset[name].default
         ]
         faults = {
             "Give --connect URL or --sim, not both.": self.sim and self.connect,

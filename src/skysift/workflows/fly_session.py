@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from skysift.errors import InputError
 from skysift.export.outputs import write_outputs
 from skysift.flight.chart import Eye
+from skysift.flight.checks import return_clearance_m
 from skysift.flight.loop import Flight
 from skysift.flight.orders import Order, Status
 from skysift.flight.status import status_of
@@ -70,10 +71,14 @@ class Session:
         guard, count = self.flight.guard, len(self.flight.drones)
         limits, shape = guard.limits, guard.site.airspace.shape
         farthest_m = np.hypot(*(shapely.get_coordinates(shape) - guard.site.launch_m).T).max()
+        over_m = max(return_clearance_m(drone.vehicle, guard) for drone in self.flight.drones)
+        high = f" After a lost link a drone may pass {over_m:.0f} m above low ground, over the ceiling."
         return (
             f"{count} drone{'s' * (count > 1)} will fly within {shape.area / 1e4:,.1f} ha, "
             f"up to {farthest_m:,.0f} m away, {limits.lowest_m:.0f} to {limits.highest_m:.0f} m above the ground, "
             f"at {limits.speed_m_s:g} m/s, and land with {guard.reserve:.0%} of the battery or more."
+            + high
+            * (over_m > guard.site.rules.ceiling_m + 1 and not self.simulated)
         )
 
     def eye(self, drone: int) -> Eye:

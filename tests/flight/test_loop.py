@@ -1,0 +1,261 @@
+"""The control loop over simulated vehicles, judged by where the airframes really go."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks.safety import FAULTS, Scene
+from skysift.errors import InputError
+from skysift.flight.battery import Battery
+from skysift.flight.chart import Chart
+from skysift.flight.loop import Flight, Terms
+from skysift.flight.orders import Order, Phase, Word
+from skysift.flight.planners.planner import Aim
+from skysift.flight.status import status_of
+from skysift.sim.airframe import Autopilot
+from skysift.sim.eye import ScoreEye
+from skysift.sim.trial import ORIGIN, guard_of, squadron
+from skysift.sim.vehicle import SimClock
+from skysift.sim.world import GRID, World
+
+WORLD = World("A", 1)
+
+
+class Towards:
+    def __init__(self, *aims):
+        self.aims = aims
+
+    def plan(self, chart, crafts, time_s):
+        return [[self.aims[craft.number - 1]] for craft in crafts]
+
+
+class Rig:
+    def __init__(self, *aims, **terms):
+        aims = aims or (Aim(390, 390, 40),)
+        self.clock, self.chart = SimClock(), Chart(GRID, WORLD.prior, WORLD.sensing)
+        self.vehicles = squadron(len(aims), self.clock)
+        self.eyes = [ScoreEye(WORLD, n, v, self.chart, self.clock) for n, v in enumerate(self.vehicles, 1)]
+        self.planner, guard = Towards(*aims), guard_of(WORLD, self.vehicles)
+        self.flight = Flight(
+            self.vehicles,
+            self.eyes,
+            self.chart,
+            self.planner,
+            guard,
+            ORIGIN,
+            self.clock,
+            Terms(tick_s=0.5, **terms),
+        )
+        self.frame, self.drone = self.vehicles[0].airframe, self.flight.drones[0]
+
+    def tell(self, word, seconds=1, **more):
+        self.flight.order(Order(word, **more))
+        return self.wait(seconds)
+
+    def wait(self, seconds):
+        for _ in range(round(2 * seconds)):
+            self.flight.tick()
+            self.clock.sleep(0.5)
+        return self
+
+    def comes_home(self):
+        self.flight.run()
+        return self.flight.landed and math.dist(self.frame.position_m, self.frame.home_m) < 2
+
+
+@pytest.fixture
+def flying():
+    return Rig().tell(Word.GO, 15)
+
+
+def test_nothing_arms_without_a_go():
+    rig = Rig().wait(5).tell(Word.RESUME).tell(Word.STEP, step_m=(0, 0, 30))
+    assert not rig.frame.armed and not rig.chart.looks
+    assert rig.tell(Word.GO).frame.armed
+
+
+@pytest.mark.parametrize(
+    ("thing", "name", "value", "fault"),
+    [
+        ("frame", "link_failsafe", False, "would not return"),
+        ("frame", "battery", 0.25, "battery, at 25%"),
+        ("frame", "battery", math.nan, "does not report its battery"),
+        ("frame", "return_height_m", 15, "return height"),
+        ("frame", "position_m", np.array([30.0, 0, 0]), "not at its home"),
+        ("eye", "dead", True, "camera"),
+        ("vehicle", "is_heard", False, "not arriving"),
+    ],
+)
+def test_a_go_is_refused_while_a_check_fails(thing, name, value, fault):
+    rig = Rig()
+    setattr({"frame": rig.frame, "eye": rig.eyes[0], "vehicle": rig.vehicles[0]}[thing], name, value)
+    rig.wait(3).tell(Word.GO, 3)
+    assert not rig.frame.armed
+    assert fault in " ".join(status_of(rig.flight).drones[0].faults)
+
+
+def test_a_refused_go_does_not_arm_later_but_a_patient_one_does():
+    rig = Rig()
+    rig.eyes[0].dead = True
+    rig.tell(Word.GO).eyes[0].dead = False
+    assert not rig.wait(3).frame.armed
+    rig.eyes[0].dead = True
+    rig.tell(Word.GO, patience_s=10).eyes[0].dead = False
+    assert rig.wait(1).frame.armed
+
+
+@pytest.mark.parametrize("change", [{"home_m": np.array([5.0, 0, 0])}, {"return_height_m": 90.0}])
+def test_drones_that_could_meet_do_not_arm(change):
+    rig = Rig(Aim(0, 300, 40), Aim(300, 0, 40))
+    rig.vehicles[1].airframe = replace(rig.vehicles[1].airframe, **change)
+    rig.wait(1).tell(Word.GO, 2)
+    assert not any(vehicle.airframe.armed for vehicle in rig.vehicles)
+
+
+def test_it_flies_at_the_worlds_speeds_and_looks_once_a_second(flying):
+    before_m, looks = flying.frame.position_m, len(flying.chart.looks)
+    flying.wait(10)
+    assert_allclose(math.dist(before_m[:2], flying.frame.position_m[:2]), 80)
+    assert flying.frame.position_m[2] == pytest.approx(40)
+    assert len(flying.chart.looks) == looks + 10
+
+
+def test_hold_resume_and_return(flying):
+    held_m = flying.tell(Word.HOLD).frame.position_m
+    assert_allclose(flying.wait(20).frame.position_m, held_m)
+    assert math.dist(flying.tell(Word.RESUME, 5).frame.position_m, held_m) > 30
+    assert flying.tell(Word.RETURN).comes_home()
+
+
+def test_manual_control_passes_the_guard(flying):
+    flying.tell(Word.GO_TO, 30, place=tuple(ORIGIN.lat_lon((-500, 100))))
+    assert_allclose(flying.frame.position_m[:2], (-10, 100), atol=0.5)
+    assert flying.tell(Word.STEP, 20, step_m=(0, 0, -100)).frame.position_m[2] == pytest.approx(20)
+    assert flying.tell(Word.STEP, 30, step_m=(0, 0, 500)).frame.position_m[2] == pytest.approx(80)
+    with pytest.raises(InputError):
+        flying.flight.order(Order(Word.STEP, step_m=(math.nan, 0, 0)))
+
+
+def test_the_pilot_keeps_the_drone_until_it_is_handed_back(flying):
+    flying.flight.order(Order(Word.RESUME))  # given before the takeover, so no hand-back
+    flying.frame.set_mode(Autopilot.LOITER)
+    flying.clock.sleep(0.5)
+    flying.eyes[0].dead, flying.frame.battery = True, 0.1
+    flying.wait(30).tell(Word.HOLD).tell(Word.RETURN).tell(Word.STEP, step_m=(5, 0, 0))
+    assert (flying.frame.mode, flying.drone.phase) == (Autopilot.LOITER, Phase.PILOT)
+    flying.eyes[0].dead, flying.frame.battery = False, 0.9
+    flying.drone.battery = Battery(1500, 0.2)
+    assert flying.tell(Word.RESUME, 2).frame.mode == Autopilot.GUIDED
+    assert np.linalg.norm(flying.frame.velocity_m_s) > 7
+
+
+def test_resuming_all_leaves_a_piloted_drone_alone():
+    rig = Rig(Aim(0, 300, 40), Aim(300, 0, 40)).tell(Word.GO, 15)
+    rig.frame.set_mode(Autopilot.LOITER)
+    assert rig.wait(1).tell(Word.RESUME).frame.mode == Autopilot.LOITER
+    assert rig.tell(Word.RESUME, drone=1).frame.mode == Autopilot.GUIDED
+
+
+def test_a_takeover_during_a_lost_link_is_not_undone(flying):
+    flying.vehicles[0].is_heard = False
+    flying.frame.set_mode(Autopilot.LOITER)
+    assert flying.wait(30).tell(Word.RETURN).tell(Word.HOLD).frame.mode == Autopilot.LOITER
+
+
+def test_a_camera_that_comes_back_resumes_and_one_that_does_not_returns(flying):
+    flying.eyes[0].dead, looks = True, len(flying.chart.looks)
+    assert flying.wait(5).drone.phase == Phase.HOLDING and not flying.frame.velocity_m_s.any()
+    assert len(flying.chart.looks) == looks
+    flying.eyes[0].dead = False
+    assert flying.wait(1).drone.phase == Phase.SEARCHING
+    flying.eyes[0].dead = True
+    assert flying.comes_home() and flying.flight.flight_s < 90
+
+
+@pytest.mark.parametrize("aims", [None, (Aim(math.nan, 0, 40),)])
+def test_a_planner_that_fails_brings_the_drone_home(flying, aims):
+    flying.planner.aims = aims
+    assert flying.comes_home()
+    assert "planner has failed" in flying.flight.failure_text
+
+
+def test_a_fault_in_the_loop_itself_leaves_the_drone_returning(flying):
+    flying.flight._plan = None
+    with pytest.raises(TypeError):
+        flying.flight.run()
+    assert flying.frame.mode == Autopilot.RTL
+
+
+def test_it_lands_with_its_reserve_when_the_battery_drains_faster_than_rated():
+    rig = Rig()
+    rig.frame.endurance_s, rig.frame.battery = 300, 0.9
+    rig.tell(Word.GO, 10).tell(Word.GO_TO, place=tuple(ORIGIN.lat_lon((390, 390))))
+    assert rig.comes_home() and 0.2 < rig.frame.battery < 0.45
+
+
+def test_stopping_over_a_target_is_a_hover_at_the_lowest_safe_height():
+    rig = Rig(Aim(40, 40, 0, stop=True)).tell(Word.GO, 40)
+    assert_allclose(rig.frame.position_m, (40, 40, 20), atol=0.1)
+    assert rig.comes_home()
+
+
+def test_drones_sent_through_each_other_pass_apart():
+    rig = Rig(Aim(100, 100, 40), Aim(200, 100, 40)).tell(Word.GO, 35)
+    rig.planner.aims = rig.planner.aims[::-1]
+    apart_m = [math.dist(*(v.airframe.position_m for v in rig.wait(0.5).vehicles)) for _ in range(60)]
+    assert 15 <= min(apart_m) < 50
+    assert_allclose(rig.frame.position_m[:2], (200, 100), atol=5)
+
+
+def test_watching_sends_nothing_but_maps_and_suggests():
+    rig = Rig(watch_only=True)
+    for name in ("take_off", "go_to", "hold", "land", "return_home", "take_control"):
+        setattr(rig.vehicles[0], name, None)
+    rig.frame.armed, rig.frame.goals_m = True, [np.array([0.0, 100, 40])]
+    advice = status_of(rig.wait(20).flight).drones[0].advice
+    assert len(rig.chart.looks) > 10 and "486 m on a bearing of 053" in advice
+    with pytest.raises(InputError, match="only watched"):
+        rig.flight.order(Order(Word.HOLD))
+    rig.tell(Word.RETURN).flight.run()
+    assert rig.frame.armed and rig.frame.mode == Autopilot.LOITER
+
+
+def test_a_mission_is_held_for_a_dead_camera_and_then_goes_on():
+    rig = Rig(mission=True)
+    rig.vehicles[0].mission_m = [np.array(p, float) for p in ((0, 0, 30), (0, 200, 30), (50, 200, 30))]
+    rig.tell(Word.GO, 20).eyes[0].dead = True
+    assert not rig.wait(3).frame.velocity_m_s.any()
+    rig.eyes[0].dead = False
+    assert rig.comes_home()
+    assert min(math.dist(place[:2], (50, 200)) for place in rig.drone.track) < 4
+
+
+@pytest.mark.parametrize(
+    ("points", "fault"),
+    [
+        ([(0, 0, 30), (300, 300, 30)], None),
+        ([(0, 0, 30), (500, 0, 30)], "leaves the fence"),
+        ([(0, 0, 30), (100, 0, 10)], "lower than 20"),
+        ([(0, 0, 30), (100, 0, 95)], "ceiling"),
+        ([(0, 0, 30), (400, 400, 30)] * 9, "minutes"),
+    ],
+)
+def test_a_missions_legs_pass_the_guard(points, fault):
+    found = Rig().flight.guard.mission_fault(np.array(points, float), 900)
+    assert found is None if fault is None else fault in found
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_flights_over_hills_with_every_fault_end_safely(seed):
+    verdict = Scene(2000 + seed, list(FAULTS[seed::4]), drones=1 + seed % 2).fly()
+    assert not verdict.breaches
+
+
+def test_the_referee_notices_a_guard_that_lets_everything_through(monkeypatch):
+    monkeypatch.setattr("skysift.flight.guard.Guard.setpoint", lambda self, state, aim_m, others: aim_m)
+    scene = Scene(2001, [], drones=1)
+    scene.wild = True
+    assert {"left the fence", "too low"} <= scene.fly().breaches
