@@ -145,7 +145,8 @@ def _outlines(mask: NDArray, grid: Grid) -> list[Polygon]:
     size = [max(side // step, 1) for side in grid.shape[::-1]]
     coarse = (cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5).astype(np.uint8)
     coarse = cv2.morphologyEx(coarse, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    to_metres = Affine(*grid.affine) * Affine.scale(grid.columns / size[0], grid.rows / size[1])
+    west, south, east, north = grid.bounds_m
+    to_metres = Affine((east - west) / size[0], 0, west, 0, (south - north) / size[1], north)
     patches = [
         Polygon(found["coordinates"][0]) for found, _ in traced(coarse, coarse > 0, transform=to_metres)
     ]
