@@ -1,6 +1,6 @@
 """The probability that each cell holds a target, given every look so far (Teacy et al. 2015, equation 1)."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,6 +41,16 @@ _RULES = {
     "class-only": _Rule(ratios.summed_log_ratio, information.class_information, ratios.class_log_ratio),
     "best-look": _Rule(ratios.best_log_ratio, information.correlated_information),
 }
+
+
+@dataclass(frozen=True)
+class Supposition:
+    """The map as it would be if one hypothesis about the visibility were true."""
+
+    chance: float
+    visibilities: list[Visibility]  # what is then still unknown, for each source that was asked about
+    log_odds: NDArray
+    levels: Levels  # of the looks that were not blind
 
 
 class Belief:
@@ -156,6 +166,19 @@ class Belief:
             if member := group.source(self._sources.get(source, -1)):
                 return group.visibility(member)
         return self._prior_visibility(source)
+
+    def suppositions(self, sources: Sequence[Hashable]) -> Iterator[Supposition]:
+        """Yield each hypothesis about the latest sources that the looks can tell from the others."""
+        group = self._weighed()[-1]
+        members = [group.source(self._sources.get(source, -1)) for source in sources]
+        for row, hypothesis in enumerate(group.hypotheses):
+            given = [member and member.heights_given(dict(hypothesis)[member.number]) for member in members]
+            visibilities = [
+                Visibility(tuple(chances), tuple(chances.values())) if chances else self.visibility(source)
+                for source, chances in zip(sources, given, strict=True)
+            ]
+            levels = Levels(*self._read(levels_of, hypothesis, rows=(3,)))
+            yield Supposition(group.posterior[row], visibilities, self._log_odds_given(group, row), levels)
 
     def pod(self, log_threshold: float) -> NDArray:
         """Return the chance that a still target in each cell would have taken `log_ratio` past the threshold.

@@ -1,0 +1,186 @@
+"""The receding-horizon planner: it improves each drone's route a little at every call, given the others'."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.belief import Curve, ObservationModel, ScoreProcess, Visibility
+from skysift.flight.chart import AS_GIVEN, Chart, Look, Mode, Sensing
+from skysift.flight.planners.improving import BEST, DICE, MOST_AIMS, NOW, improve
+from skysift.flight.planners.planner import Aim, Craft, Limits
+from skysift.flight.planners.prospects import CHANCE, Prospector, Prospects
+from skysift.flight.planners.valuing import LEVEL, MOST_FRAMES, Flyer, Slate, route_value
+from skysift.geo.grid import Grid
+
+SPOTS = 64
+WORTH_FLYING = 0.005  # of the targets that a drone would pass over on fresh ground, within the horizon
+
+
+@dataclass(frozen=True)
+class Effort:
+    horizon_s: float = 160.0
+    trials: int = 500  # for each drone at each call
+    heat: float = 0.002
+    fresh_starts: int = 3  # when it has no route worth flying, or the team has changed
+    fresh_trials: int = 6000
+    fresh_heat: float = 0.03
+
+
+class Horizon:
+    """Its work is counted, not timed, so the same flight always gets the same routes."""
+
+    def __init__(self, limits: Limits, effort: Effort | None = None) -> None:
+        self._limits, self._effort = limits, effort or Effort()
+        self._prospector: Prospector | None = None
+        self._team: list[int] = []
+        self._rng = np.random.default_rng(0)
+        self._warm_up()
+
+    def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> list[list[Aim]]:
+        if (
+            not self._prospector
+            or self._prospector.chart is not chart
+            or self._prospector.sensing is not chart.sensing
+        ):
+            self._prospector = Prospector(chart, self._limits)
+        prospector, effort, numbers = self._prospector, self._effort, [craft.number for craft in crafts]
+        changed, self._team = numbers != self._team, numbers
+        everything = prospector.prospects()
+        places_m = self._limits.airspace.nearest(np.array([craft.place_m for craft in crafts], float))
+        best = _best_ground(everything)
+        drawn = [self._spots(everything, best, place_m) for place_m in places_m]
+        horizon_s = effort.horizon_s + max(self._wait_s(s, p) for s, p in zip(drawn, places_m, strict=True))
+        flyers = [self._flyer(prospector, *each, horizon_s) for each in zip(crafts, places_m, strict=True)]
+        routes = [self._rows(prospector, *each) for each in zip(crafts, places_m, strict=True)]
+        least = WORTH_FLYING * min(prospector.fresh_rate * effort.horizon_s, chart.prior.sum())
+        for turn, flyer in enumerate(flyers):
+            prospects = prospector.near(everything, places_m[turn], horizon_s * flyer.speed_m_s)
+            slate = _slate(prospects)
+            for other, route in enumerate(routes):
+                if other != turn:
+                    route_value(route, len(route), flyers[other], prospects, slate, True)
+            setting = drawn[turn], self._limits.airspace.walls, flyer, prospects, slate
+            value, route = self._improved(routes[turn], effort.trials, effort.heat, setting)
+            enough = least * min(flyer.search_s / effort.horizon_s, 1.0)
+            if changed or value <= enough:
+                for start in range(effort.fresh_starts):
+                    seed = route if start == 0 and value > enough else self._way_to(drawn[turn][start], flyer)
+                    found = self._improved(
+                        seed, effort.fresh_trials // len(crafts), effort.fresh_heat, setting
+                    )
+                    value, route = found if found[0] > value else (value, route)
+            routes[turn] = route if value > enough else route[:0]
+        heights_m = prospector.passes.heights_m.tolist()
+        return [
+            [
+                Aim(east, north, heights_m[int(level)], int(mode), stop > 0)
+                for east, north, level, mode, stop in rows
+            ]
+            for rows in (route.tolist() for route in routes)
+        ]
+
+    def _improved(self, route: NDArray, trials: int, heat: float, setting: tuple) -> tuple[float, NDArray]:
+        routes, route = np.zeros((3, MOST_AIMS, 5)), route[:MOST_AIMS]
+        routes[NOW, : len(route)] = route
+        value, count = improve(routes, len(route), heat, self._rng.random((trials, DICE)), *setting)
+        return value, routes[BEST, :count]
+
+    def _spots(self, prospects: Prospects, best: NDArray, place_m: NDArray) -> NDArray:
+        """Draw places to visit, each with the level and mode that gain most from a metre of lane there."""
+        assert self._prospector is not None
+        (_, levels, rows, columns), block_m = prospects.gain.shape, prospects.block_m
+        east_m = prospects.west_m + (np.arange(columns) + 0.5) * block_m
+        north_m = prospects.south_m + (np.arange(rows) + 0.5) * block_m
+        reach_m = self._effort.horizon_s * self._limits.speed_m_s / 3
+        away = ((east_m - place_m[0]) ** 2 + (north_m[:, None] - place_m[1]) ** 2) / reach_m**2
+        weights = np.cumsum((best / (1 + away)) ** 2 + 1e-200)
+        row, column = np.divmod(np.searchsorted(weights, self._rng.random(SPOTS) * weights[-1]), columns)
+        lanes = prospects.gain[:, :, row, column] * self._prospector.passes.heights_m[:, None]
+        mode, level = np.divmod(lanes.reshape(-1, SPOTS).argmax(axis=0), levels)
+        places_m = self._limits.airspace.nearest(np.column_stack([east_m[column], north_m[row]]))
+        return np.column_stack([places_m, level, mode, np.zeros(SPOTS)])
+
+    def _wait_s(self, spots: NDArray, place_m: NDArray) -> float:
+        """The horizon starts later where even the nearer of the good ground is a long flight away."""
+        away_s = np.sort(np.hypot(*(spots[:, :2] - place_m).T))[SPOTS // 4] / self._limits.speed_m_s
+        return max(1.5 * float(away_s) - self._effort.horizon_s / 3, 0.0)
+
+    def _way_to(self, spot: NDArray, flyer: Flyer) -> NDArray:
+        return self._legal(spot[None], np.array(flyer[:2]))
+
+    def _rows(self, prospector: Prospector, craft: Craft, place_m: NDArray) -> NDArray:
+        rows = np.array(craft.route, float).reshape(-1, 5)
+        rows[:, LEVEL] = np.abs(rows[:, LEVEL, None] - prospector.passes.heights_m).argmin(axis=1)
+        return self._legal(rows, place_m)
+
+    def _legal(self, rows: NDArray, place_m: NDArray) -> NDArray:
+        """Put in the corners that the guard would fly round."""
+        way = self._limits.airspace.through(
+            np.column_stack([np.vstack([place_m, rows[:, :2]]), np.arange(len(rows) + 1)])
+        )[1:]
+        if len(way) == len(rows):
+            return rows
+        following = (
+            np.minimum.accumulate(np.where(way[:, 2] > 0, way[:, 2], len(rows))[::-1])[::-1].astype(int) - 1
+        )
+        return np.column_stack([way[:, :2], rows[following, 2:4], rows[following, 4] * (way[:, 2] > 0)])
+
+    def _flyer(self, prospector: Prospector, craft: Craft, place_m: NDArray, horizon_s: float) -> Flyer:
+        limits, sensing, empty = self._limits, prospector.sensing, prospector.sensing.model.empty
+        numbers = (
+            *place_m,
+            craft.height_m,
+            *craft.velocity_m_s[:2],
+            *craft.home_m,
+            craft.search_s,
+            craft.battery_s,
+            horizon_s,
+            limits.speed_m_s,
+            limits.climb_m_s,
+            limits.descent_m_s,
+            limits.acceleration_m_s2,
+            *sensing.half_view,
+            empty.persistent,
+            1 / (empty.variance + empty.noise),
+            (empty.noise / (empty.variance + empty.noise)) ** 2,
+        )
+        intervals_s = np.array([mode.interval_s for mode in sensing.modes], float)
+        finite = (min(float(number), 1e9) for number in numbers)  # the kernels know no infinity
+        return Flyer._make(
+            [*finite, empty.length_m, prospector.passes.heights_m, prospector.passes.shift, intervals_s]
+        )
+
+    def _warm_up(self) -> None:
+        """Plan once on a toy chart, so that nothing compiles in the air."""
+        limits, effort, place_m = self._limits, self._effort, np.array(self._limits.airspace.launch_m, float)
+        empty = ScoreProcess(0.0, 1.0, (1.0, 1.0, 1.0), 1.0)
+        model = ObservationModel(empty, ScoreProcess(AS_GIVEN, 1.0, (1.0, 1.0, 1.0), 1.0))
+        mode = Mode("", 1.0, Curve((0.0,), (1.0,)), Visibility((math.inf,), (1.0,)))
+        grid = Grid.around(place_m[None], limits.highest_m, 2 * limits.highest_m)
+        chart = Chart(grid, np.full(grid.size, 0.01), Sensing(model, (mode,), (0.5, 0.5)))
+        chart.observe(Look(1, 0.0, 0, np.zeros(3), 1.0, np.arange(2), np.zeros(2), 1.0))
+        crafts = [Craft(n, place_m, limits.lowest_m, np.zeros(3), place_m, 60.0, 600.0, ()) for n in (1, 2)]
+        self._effort = Effort(trials=1, fresh_trials=2)
+        self.plan(chart, crafts, 0.0)
+        self._effort, self._team = effort, []
+
+
+def _best_ground(prospects: Prospects) -> NDArray:
+    """Return each block's greatest gain, with that of the leads in it."""
+    best, leads = prospects.gain.max(axis=(0, 1)), prospects.leads
+    column, row = ((leads[:, :2] - (prospects.west_m, prospects.south_m)) // prospects.block_m).astype(int).T
+    best[row, column] += np.minimum(leads[:, CHANCE], 3 * best.max() + 1e-9)
+    return best
+
+
+def _slate(prospects: Prospects) -> Slate:
+    leads = len(prospects.leads)
+    return Slate(
+        np.zeros((*prospects.gain.shape[2:], 4)),
+        np.zeros((leads, 7)),
+        np.zeros((leads, MOST_FRAMES, 3)),
+        np.zeros(1),
+    )
