@@ -1,7 +1,7 @@
 """The live map of a flight: one belief, shared by every drone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -58,11 +58,11 @@ class Chart:
 
     def remodel(self, sensing: Sensing, looks: Iterable[Look]) -> None:
         """Start again with another model, and these looks in place of the earlier ones."""
-        visibilities = {number: mode.visibility for number, mode in enumerate(sensing.modes)}
+        visibilities: dict[Hashable, Visibility] = {
+            number: mode.visibility for number, mode in enumerate(sensing.modes)
+        }
         self.sensing, self.looks = sensing, list[Look]()
-        self.belief = Belief(
-            self.prior, sensing.model, fusion=self.fusion, visibility_by_source={**visibilities}
-        )
+        self.belief = Belief(self.prior, sensing.model, fusion=self.fusion, visibility_by_source=visibilities)
         # These two are replaced by each look, never changed in place, so any thread may read them.
         self.log_odds: NDArray = self.belief.log_odds
         self.visibilities = list(visibilities.values())  # of each mode, given the looks

@@ -206,14 +206,13 @@ class Flight:
             if self.clock.now() - began_s > LOOKING_S:
                 break
             self._queue.append(self._queue.pop(0))
-            latest = self.chart.looks[-1:]
             try:
                 drone.eye.look(drone.mode if drone.looking else None)
             except Exception as error:
                 self._fail(error, "a frame could not be used or kept")
-            if (looks := self.chart.looks) and not (latest and latest[0] is looks[-1]):
-                drone.looked_s = looks[-1].time_s
         if self.chart.log_odds is not before:
+            for look in self.chart.looks[-2 * len(self.drones) :]:
+                self.drones[look.drone - 1].looked_s = look.time_s
             self._announce()
 
     def _announce(self) -> None:

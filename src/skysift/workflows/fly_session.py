@@ -7,7 +7,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy.special import expit
-from threadpoolctl import threadpool_limits
 
 from skysift.errors import InputError
 from skysift.export.outputs import write_outputs
@@ -97,7 +96,7 @@ class Session:
     def run(self) -> Flown:
         """Return when the drones are down, or the flight was called off. Every frame is stored by then."""
         flight = self.flight
-        with self._cameras, threadpool_limits(1, "blas"):
+        with self._cameras, all_cores(None, None):
             flight.run()
         replans_ms = 1000 * float(np.quantile(flight.replans_s, 0.95)) if flight.replans_s else None
         counts = len(flight.chart.looks), flight.failure_text

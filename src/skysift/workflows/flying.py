@@ -149,10 +149,12 @@ def _sight(request: FlyRequest, past: Past, fleet: _Fleet, stack: ExitStack) -> 
             ScoreEye(world, n, vehicle, chart, clock, guard.terrain, keep) for n, vehicle in numbered
         ]
 
-    from skysift.flight.cameras import Optics, open_camera
+    from skysift.flight.cameras import FrameSource, Optics, open_camera
     from skysift.flight.pictures import Lookout
     from skysift.sim.camera import RenderedCamera
 
+    planned = not (request.watch_only or request.mission or request.planner_name == "route")
+    sources: Sequence[FrameSource]
     if world:
         targets_m = GRID.centres_m(world.targets)
         sources = [
@@ -161,6 +163,11 @@ def _sight(request: FlyRequest, past: Past, fleet: _Fleet, stack: ExitStack) -> 
         ]
     else:
         optics = Optics(request.fov_deg, request.mount, request.delay_s)
+        if planned and optics.pitch_deg is not None and abs(optics.pitch_deg + 90) > 10:
+            raise InputError(
+                f"The planner needs a camera that looks straight down; with --mount {request.mount}, "
+                "fly a --route or a --mission, or --watch-only."
+            )
         sources = [stack.enter_context(open_camera(spec, optics, clock)) for spec in request.cameras]
     heights_m = guard.limits.lowest_m, guard.limits.highest_m
     lookout = stack.enter_context(
@@ -176,6 +183,7 @@ def _sight(request: FlyRequest, past: Past, fleet: _Fleet, stack: ExitStack) -> 
             fleet.vehicles,
             request.polarity,
             request.detector is not None,
+            must_look_down=planned,
         )
     )
     return lookout.chart, lookout.eyes
