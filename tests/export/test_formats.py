@@ -21,6 +21,7 @@ from skysift.export import layers, sheets
 from skysift.export.formats import FORMATS, export, format_for
 from skysift.export.handover import Handover
 from skysift.export.kmz import in_degrees
+from skysift.export.shapes import shapes_of
 from skysift.export.tables import as_text
 from skysift.geo.coordinates import parse_lat_lon
 from skysift.geo.grid import Grid
@@ -186,6 +187,14 @@ def test_outlines_are_cut_at_the_date_line(search, tmp_path):
     ]
     assert sorted(round(shape.centroid.x) for shape in seen) == [-180, 180]
     assert all(179.99 < abs(x) <= 180 for x, _ in shapely.get_coordinates(seen))
+
+
+def test_a_wood_round_a_well_searched_field_is_a_gap(reviewed):
+    a = reviewed.assess()
+    field = (np.hypot(*(a.grid.centres_m() - a.grid.centres_m().mean(axis=0)).T) < 11).reshape(a.grid.shape)
+    wooded = replace(a, pod=np.where(field, 0.9, 0.05), looks=np.ones(a.grid.shape), possible=field | True)
+    [gap] = [shape for shape in shapes_of(Handover(reviewed, wooded)) if shape.title == "Gap"]
+    assert len(gap.polygon.interiors) == 1
 
 
 def test_a_data_package_lists_its_files_and_atak_can_tell_its_events(reviewed, tmp_path):

@@ -85,6 +85,8 @@ def show_search(
             }
         )
         return
+    if assessment.settings.world is not None:
+        typer.echo("SIMULATED: this is not a real search.")
     if outcome:
         show_flights(outcome.flights)
         typer.echo(

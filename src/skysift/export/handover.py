@@ -19,9 +19,8 @@ from skysift.search.assumptions import Assumptions
 from skysift.search.candidates import Candidate
 from skysift.search.records import Frame, View
 
-LIKELY = 0.05  # a candidate with this probability goes out even if it raised no alert
 SIMULATED = "SIMULATED: this is not a real search. Send nobody to these places."
-BEHIND = "A scan or a flight was still at work, so the newest frames and test objects are not counted here."
+BEHIND = "A scan or a flight was still at work, so some frames or test objects are not counted here."
 
 
 class Kind(NamedTuple):
@@ -78,8 +77,7 @@ class Handover:
     @cached_property
     def markers(self) -> list[Candidate]:
         """Those asked for, or else those that a team might walk to. What a person has seen comes first."""
-        usual = ("found", "clue", "marked", "alert")
-        chosen = [c for c in self.listed if self.numbers or c.status in usual or c.probability >= LIKELY]
+        chosen = [c for c in self.listed if self.numbers or c.urgent or c.verdict in ("found", "clue")]
         return sorted(chosen, key=lambda c: list(KINDS).index(c.status))
 
     @cached_property
@@ -128,7 +126,12 @@ class Handover:
 
     def standing(self, c: Candidate) -> str:
         chance = f" Probability {percent(c.probability)}." if c.rated and c.verdict is None else ""
-        return f"{KINDS[c.status].meaning}.{chance}{' A new alert since its verdict.' * c.reopened}"
+        meaning = (
+            "Raised by the detector and marked by a reviewer" if c.status == "alert" and c.mark else None
+        )
+        return (
+            f"{meaning or KINDS[c.status].meaning}.{chance}{' A new alert since its verdict.' * c.reopened}"
+        )
 
     def facts(self, c: Candidate) -> list[str]:
         """Return what a marker says of its candidate, a line each."""

@@ -12,8 +12,8 @@ from rasterio import Affine
 from rasterio.features import shapes as traced
 from shapely import Geometry, Polygon
 
+from skysift.export import layers
 from skysift.export.handover import KINDS, SIMULATED, Handover
-from skysift.export.layers import GAP_POD
 from skysift.export.wording import percent, plain
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
@@ -108,9 +108,9 @@ def _segments(handover: Handover) -> Iterator[Shape]:
 
 
 def _coverage(handover: Handover) -> Iterator[Shape]:
-    """No shape here has holes, which some maps drop. Each POD is that of all the ground inside the outline."""
+    """Some maps drop a shape's holes. So a POD is that of all the ground inside an outline, and only gaps have any."""
     a = handover.assessment
-    seen = _outlines(a.looks > 0, a.grid)
+    seen = _outlines(a.looks > 0, a.grid, least_hole_m2=math.inf)
     for index, outline in enumerate(seen):
         title = f"Drone POD {percent(_mean(a.pod, a.grid, outline))}"
         facts = [
@@ -119,12 +119,9 @@ def _coverage(handover: Handover) -> Iterator[Shape]:
         ]
         yield from _drawn(handover, outline, f"seen {index}", "Coverage", title, facts, "#56B4E9", 0.1)
     inside = cells_in(shapely.union_all(seen), a.grid)
-    gaps = [
-        gap for gap in _outlines(inside & a.possible & (a.pod < GAP_POD), a.grid) if gap.area >= LEAST_GAP_M2
-    ]
-    # The rim of a flight is poorly seen all the way round, and its outline would be the whole flight's.
-    gaps = [(gap, pod) for gap in gaps if (pod := _mean(a.pod, a.grid, gap)) < 1.5 * GAP_POD]
-    for index, (gap, pod) in enumerate(gaps[:MOST_GAPS]):
+    gaps = _outlines(inside & layers.gaps(a), a.grid, LEAST_GAP_M2)
+    for index, gap in enumerate(gap for gap in gaps[:MOST_GAPS] if gap.area >= LEAST_GAP_M2):
+        pod = _mean(a.pod, a.grid, gap)
         cause = (
             "under trees or other cover"
             if _mean(a.hidden, a.grid, gap) > 0.5
@@ -139,8 +136,8 @@ def _provisional(handover: Handover) -> list[str]:
     return ["Provisional until the alerts are reviewed."] * waiting + handover.about[handover.simulated :]
 
 
-def _outlines(mask: NDArray, grid: Grid) -> list[Polygon]:
-    """Return the outer edge of each patch, largest first, without its specks and threads."""
+def _outlines(mask: NDArray, grid: Grid, least_hole_m2: float) -> list[Polygon]:
+    """Return each patch, largest first, without its specks and threads."""
     step = max(math.ceil(max(grid.shape) / TRACE_CELLS), 2)
     size = [max(side // step, 1) for side in grid.shape[::-1]]
     coarse = (cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5).astype(np.uint8)
@@ -148,7 +145,10 @@ def _outlines(mask: NDArray, grid: Grid) -> list[Polygon]:
     west, south, east, north = grid.bounds_m
     to_metres = Affine((east - west) / size[0], 0, west, 0, (south - north) / size[1], north)
     patches = [
-        Polygon(found["coordinates"][0]) for found, _ in traced(coarse, coarse > 0, transform=to_metres)
+        Polygon(outer, [hole for hole in holes if Polygon(hole).area >= least_hole_m2])
+        for outer, *holes in (
+            found["coordinates"] for found, _ in traced(coarse, coarse > 0, transform=to_metres)
+        )
     ]
     merged = shapely.get_parts(shapely.union_all(patches)) if patches else []
     return sorted((part.simplify(step * grid.cell_m) for part in merged), key=lambda part: -part.area)

@@ -32,7 +32,7 @@ class Sheet:
 
 def on_paper(handover: Handover) -> list[Candidate]:
     """Return the candidates that get a page."""
-    unreviewed = [c for c in handover.markers if c.status in ("alert", "weak") and not handover.numbers]
+    unreviewed = [c for c in handover.markers if not (c.verdict or c.mark or handover.numbers)]
     left_out = {c.id for c in unreviewed[MOST_UNREVIEWED:]}
     return [c for c in handover.markers if c.id not in left_out]
 

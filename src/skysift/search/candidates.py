@@ -14,6 +14,7 @@ from skysift.search.store import Store
 from skysift.search.verdicts import MARKED, Mark, standing
 
 BY_EYE = 0  # stands for a flight in the key of a mark's sighting, whose index is the mark's number
+URGENT = 0.05  # a candidate this likely is worth a visit even if it raised no alert
 ONE_OBJECT = 1.3  # in target lengths
 ON_A_WEAK_ONE = 0.6  # weak objects are many, so a mark must be this near to mean one
 
@@ -52,6 +53,11 @@ class Candidate:
     def rated(self) -> bool:
         """Whether its probability means anything. The detector's says nothing of a thing that it missed."""
         return self.mark is None or self.alert or self.verdict is not None
+
+    @property
+    def urgent(self) -> bool:
+        """Whether it is open, and worth a close look or a walk."""
+        return self.verdict is None and (self.status != "weak" or self.probability >= URGENT)
 
     @property
     def status(self) -> str:

@@ -11,8 +11,9 @@ import numpy as np
 
 from skysift.belief.fit import FEWEST_CELLS
 from skysift.crew import Crew
-from skysift.errors import InputError, SearchError
+from skysift.errors import InputError
 from skysift.geo.projection import Projection
+from skysift.search.assessment import NotReady
 from skysift.search.drawing import draw_flight
 from skysift.search.fusing import flight_looks, fuse_flight
 from skysift.search.looks import RESCALE_BEYOND, Look
@@ -43,7 +44,7 @@ def settle_flights(store: Store, met: set[int]) -> Projection:
 def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
     """Register and fuse each flight that needs it. `reread` scores frames again, if their photos are at hand."""
     if not store.flights():
-        raise SearchError(f"{store.folder} holds no photos yet; run the scan again.")
+        raise NotReady(f"{store.folder} holds no photos yet; run the scan again.")
     projection = settle_flights(store, set())
     done = {*store.numbers(Evidence), *store.numbers(Unplaced)} - set(store.numbers(Outdated))
     for flight in store.flights():

@@ -21,7 +21,6 @@ from skysift.search.foresight import LOG_ODDS, SEPARATIONS, Foresight, informati
 from skysift.search.records import Evidence, Frame, Ground, Performance
 from skysift.search.search import Search
 
-URGENT = 0.05  # a candidate this likely gets a close look even if it raised no alert
 _PODS = np.linspace(0, 1, 101)
 
 
@@ -167,7 +166,7 @@ class SearchOutlook:
                 east_m,
                 north_m,
                 c.probability / total,
-                urgent=c.status != "weak" or c.probability >= URGENT,
+                urgent=c.urgent,
             )
             for c, (east_m, north_m) in open_
         ]

@@ -1,7 +1,7 @@
 """What stands out in the frames that a running scan has stored, before they are registered and fused."""
 
 import math
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, zip_longest
@@ -59,9 +59,12 @@ class _Known:
 
 def preview(folder: str | PathLike[str], most: int = 24) -> list[Provisional]:
     """Return the strongest things in the frames that are in no finished flight, best first."""
-    with suppress(SearchError), closing(Store(Path(folder))) as store:
+    try:
+        store = Store(Path(folder))
+    except SearchError:  # the scan has yet to make it
+        return []
+    with closing(store):
         return _preview(store, most)
-    return []
 
 
 def _preview(store: Store, most: int) -> list[Provisional]:
@@ -70,7 +73,9 @@ def _preview(store: Store, most: int) -> list[Provisional]:
         "SELECT id, digest FROM frames WHERE flight IS NULL"
         " OR flight NOT IN (SELECT id FROM records WHERE kind IN ('Evidence', 'Unplaced'))"
     )
-    known.peaks = read = {key: known.peaks.get(key) or _peaks(store, key[0]) for key in waiting}
+    known.peaks = read = {
+        key: known.peaks[key] if key in known.peaks else _peaks(store, key[0]) for key in waiting
+    }
     by_detector: dict[str, list[_Peak]] = {}
     for peak in sorted(chain.from_iterable(read.values()), key=lambda peak: -peak.score):
         by_detector.setdefault(peak.frame.detector, []).append(peak)
@@ -99,7 +104,9 @@ def _known(folder: Path) -> _Known:
 
 
 def _peaks(store: Store, number: int) -> list[_Peak]:
-    frame, found = store.get(Frame, number), store.get(Detection, number)
+    if (found := store.find(Detection, number)) is None:  # a simulated world's frames have no peaks
+        return []
+    frame = store.get(Frame, number)
     best = zip(
         found.peak_score[:PEAKS].tolist(), found.peak_at, found.peak_colour.astype(float), strict=False
     )
@@ -123,8 +130,7 @@ def _repeats(peak: _Peak, other: _Peak, near: bool) -> bool:
 
 
 def _provisional(store: Store, peak: _Peak, lat_lon: NDArray, error_m: float) -> Provisional:
-    pictures, tags = store.find(Pictures, peak.number), peak.frame.tags
-    crop = b"".join(pictures.crops[peak.index : peak.index + 1]) if pictures else b""
+    crop, tags = store.get(Pictures, peak.number).crops[peak.index], peak.frame.tags
     x_px, y_px = (peak.at.astype(float) * (tags.width, tags.height)).round(1).tolist()
     return Provisional(
         peak.number, peak.frame.name, x_px, y_px, float(lat_lon[0]), float(lat_lon[1]), error_m, crop

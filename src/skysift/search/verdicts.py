@@ -86,7 +86,8 @@ def known_targets(store: Store) -> list[Verdict]:
     """Return the finds and the test objects, for a flight to be tested on.
 
     A subject may have arrived after a flight, so a find that raised no alert says nothing against the detector.
-    But one that a reviewer marked was there in the picture, and tests that flight as a test object would.
+    But one that a reviewer marked was there in the picture, and tests that flight, and no other, as a test
+    object would.
     """
     verdicts = standing(store)
     seen_in = [(verdicts[n].candidate, mark.frame) for n, mark in store.all(Mark).items() if n in verdicts]
@@ -94,9 +95,10 @@ def known_targets(store: Store) -> list[Verdict]:
     for verdict in {v.candidate or -n: v for n, v in verdicts.items()}.values():
         if verdict.kind not in PROVING:
             continue
-        known.append(verdict)
         flights = {store.flight_of(frame) for candidate, frame in seen_in if candidate == verdict.candidate}
-        if verdict.kind == "found" and flights:
+        if verdict.candidate and flights:
             frames = [frame for frame in verdict.frames if store.flight_of(frame) in flights]
-            known.append(replace(verdict, kind="test-object", frames=frames))
+            known += [replace(verdict, kind="found"), replace(verdict, kind="test-object", frames=frames)]
+        else:
+            known.append(verdict)
     return known
