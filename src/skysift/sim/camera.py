@@ -98,7 +98,7 @@ def _scene(targets_m: NDArray, seed: int) -> Scene:
     middle_m = np.round(targets_m.sum(axis=0) / max(len(targets_m), 1), -2)
     trunks_m = middle_m + rng.uniform(-WOODED_M, WOODED_M, (count, 2))
     clear = (np.linalg.norm(trunks_m[:, None] - targets_m, axis=2) > CLEARING_M).all(axis=1)
-    trees = [Tree(*trunk, rng.uniform(4, 8), rng.uniform(1.5, 3.2)) for trunk in trunks_m[clear].tolist()]
+    trees = [Tree(x, y, rng.uniform(4, 8), rng.uniform(1.5, 3.2)) for x, y in trunks_m[clear].tolist()]
     return Scene(
         people=tuple(Target(*place) for place in targets_m.tolist()),
         objects=(),

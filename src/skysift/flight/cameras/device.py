@@ -3,9 +3,8 @@
 from functools import partial
 
 import cv2
-from numpy.typing import NDArray
 
-from skysift.flight.cameras.source import Listener, Optics, Picture
+from skysift.flight.cameras.source import Listener, Optics, Picture, whole
 from skysift.flight.vehicle import Clock
 from skysift.ingest.tags import Tags
 
@@ -30,11 +29,7 @@ class Device(Listener):
             capture.set(cv2.CAP_PROP_FRAME_HEIGHT, WANTED_PX[1])
             # Every frame is read, so that none waits in the driver.
             while not self._closing.is_set() and (pixels := capture.read()[1]) is not None:
-                self._newest = Picture(self.clock.now(), Tags(*pixels.shape[1::-1]), partial(_whole, pixels))
+                self._newest = Picture(self.clock.now(), Tags(*pixels.shape[1::-1]), partial(whole, pixels))
             return "it stopped"
         finally:
             capture.release()
-
-
-def _whole(pixels: NDArray, min_width: int) -> NDArray:
-    return pixels

@@ -19,7 +19,8 @@ IDENTICAL_S = 5.0  # a live sensor's noise shows within this time, as key frames
 
 class FreezeWatch:
     def __init__(self) -> None:
-        self._glimpse, self._detail = np.empty(0), np.empty(0)
+        self._glimpse: NDArray = np.empty(0)
+        self._detail: NDArray = np.empty(0)
         self._differed_s = 0.0
         self._view_m: NDArray | None = None  # as it was when the picture last changed
         self._stuck = False

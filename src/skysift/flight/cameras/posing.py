@@ -71,7 +71,8 @@ def state_at(history: Sequence[Telemetry], time_s: float) -> Telemetry:
         raise PhotoError(NO_POSE)
     before, after = history[index - 1], history[index]
     share = (time_s - before.time_s) / (after.time_s - before.time_s)
-    heading, pitch, roll = _between(*((s.heading_deg, *s.tilt_deg) for s in (before, after)), share)
+    first, second = (np.array([state.heading_deg, *state.tilt_deg]) for state in (before, after))
+    heading, pitch, roll = (first + share * ((second - first + 180) % 360 - 180)).tolist()
     gimbal = None
     if before.camera_deg and after.camera_deg:
         # Looking straight down, yaw and roll trade freely from one report to the next.
@@ -88,10 +89,6 @@ def state_at(history: Sequence[Telemetry], time_s: float) -> Telemetry:
         tilt_deg=(pitch, roll),
         camera_deg=gimbal,
     )
-
-
-def _between(first: Sequence[float], second: Sequence[float], share: float) -> list[float]:
-    return [a + share * ((b - a + 180) % 360 - 180) for a, b in zip(first, second, strict=True)]
 
 
 def _passing(history: Sequence[Telemetry], place_m: NDArray, latest_s: float) -> Telemetry:

@@ -57,6 +57,11 @@ class Picture:
     digest: str | None = None  # of its file
 
 
+def whole(pixels: NDArray, min_width: int) -> NDArray:
+    """The `decode` of a picture that is pixels already."""
+    return pixels
+
+
 class FrameSource(Protocol):
     @property
     def optics(self) -> Optics: ...

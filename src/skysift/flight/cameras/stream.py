@@ -99,7 +99,7 @@ class Stream(Listener):
                 now_s = self.clock.now()
                 late_s = 0.0 if frame.time is None else pace.lateness_s(frame.time, now_s, waited)
                 if late_s > BEHIND_S:
-                    return "the video fell behind"
+                    return "the video stalled, or fell behind"
                 tags = Tags(frame.width, frame.height)
                 self._newest = Picture(now_s - late_s, tags, partial(pixels_of, frame))
             asked_s = self.clock.now()

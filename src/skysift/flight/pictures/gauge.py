@@ -54,7 +54,8 @@ class Gauge:
         calibration = Calibration.of(settings, detector)
         target = calibration.target_over(empty, planted) if calibration else planted.fit(empty)
         # A scan credits nothing to heights that were not flown. A planner told so would never try them.
-        tried_m = np.unique(np.geomspace(*np.quantile(planted.resolution_m, [0.05, 0.95]), 8))
+        finest_m, coarsest_m = np.quantile(planted.resolution_m, [0.05, 0.95])
+        tried_m = np.unique(np.geomspace(finest_m, coarsest_m, 8))
         target = replace(target, mean=Curve(tuple(tried_m), tuple(target.mean_at(tried_m) + 0 * tried_m)))
         model = ObservationModel(empty, target, ROBUST)
         return cls(_foresight(model, settings, detector, float(np.median(tried_m))), True, standouts)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -15,7 +16,7 @@ from skysift.detect.choice import Sensors
 from skysift.detect.network import on_threads
 from skysift.errors import PhotoError
 from skysift.flight.cameras.posing import Posed
-from skysift.flight.cameras.source import FrameSource, Picture
+from skysift.flight.cameras.source import FrameSource, Picture, whole
 from skysift.flight.pictures.desk import Desk
 from skysift.flight.pictures.eye import PictureEye
 from skysift.flight.pictures.feed import Feed
@@ -95,7 +96,7 @@ def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
             pixels = ground[top : top + lens.height, :, [1, 1, 1] if thermal else [0, 1, 2]].copy()
             position_m = np.array([0.0, -top * height_m / lens.fx, height_m])
             camera = Camera(lens, position_m, enu_from_camera(0.0, -math.pi / 2, 0.0))
-            posed = Posed(Picture(0.0, tags, lambda _, pixels=pixels: pixels), 0.0, tags, camera)
+            posed = Posed(Picture(0.0, tags, partial(whole, pixels)), 0.0, tags, camera)
             with suppress(PhotoError):  # the detector may not read this kind
                 read = reader.read(posed, Frame("", "", "", tags, True, None, math.nan))
                 reader.tracker.keep(read.shot)
