@@ -98,6 +98,8 @@ def test_a_cluster_that_cannot_be_used_is_named(cluster, card, tmp_path, monkeyp
     with socket.socket() as closed, pytest.raises(ClusterError, match="No scheduler can be reached"):
         closed.bind(("127.0.0.1", 0))
         scan(Request([card], scheduler=f"127.0.0.1:{closed.getsockname()[1]}"), tmp_path / "search")
+    with pytest.raises(ClusterError, match="needs the cluster's certificate"):
+        scan(Request([card], scheduler=cluster.scheduler_address.replace("tcp", "tls")), tmp_path / "search")
     with pytest.raises(ClusterError, match="must be an address"):
         scan(Request([card], scheduler=" "), tmp_path / "search")
     assert not (tmp_path / "search").exists()

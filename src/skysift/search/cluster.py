@@ -1,6 +1,8 @@
 """Scoring frames on a Dask cluster. The search, registration and fusion stay on this machine."""
 
 import hashlib
+import logging
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +23,8 @@ from skysift.search.remote import Job, Parcel, edition, mismatch, score
 
 try:
     import dask.config
-    from distributed import Client, KilledWorker
+    from distributed import Client, KilledWorker, Security
+    from distributed.utils import silence_logging_cmgr
 except ImportError:
     raise ClusterError('--scheduler needs Dask: install skysift with the extra "cluster".') from None
 
@@ -31,15 +34,19 @@ POLL_S = 1.0
 BYTES_IN_FLIGHT = 400e6
 MOST_IN_FLIGHT = 128
 RESUME = "The frames so far are stored; run the scan again to go on."
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>tcp|tls)://)?(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>[0-9]{1,5})/?"
+)
+_LOOPBACK = re.compile(r"localhost|127(\.[0-9]+){3}|\[::1\]")
 
 
 @contextmanager
 def connected(address: str) -> Iterator[Client]:
     """Yield a client of the scheduler, once it has workers and they all have this skysift."""
-    if ("://" in address and not address.startswith(("tcp://", "tls://"))) or not address.strip():
-        raise ClusterError(f"--scheduler must be an address such as tls://10.0.0.5:8786, not {address!r}.")
+    address = _checked(address)
     # Each task carries a photo on purpose: unlike scattered data, that outlives its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+    large = dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"})
+    with large, silence_logging_cmgr(logging.CRITICAL):  # its tracebacks say no more than our errors
         try:
             client = Client(address, timeout=CONNECT_S, set_as_default=False)
         except (OSError, RuntimeError, TypeError, ValueError) as error:
@@ -51,6 +58,23 @@ def connected(address: str) -> Iterator[Client]:
         finally:
             with suppress(OSError):
                 client.close(timeout=CONNECT_S)
+
+
+def _checked(address: str) -> str:
+    """Return the address in full. Nothing leaves this machine unencrypted unless it says tcp://."""
+    if not (parts := _ADDRESS.fullmatch(address.strip())):
+        raise ClusterError(f"--scheduler must be an address such as tls://10.0.0.5:8786, not {address!r}.")
+    scheme = parts["scheme"] or ("tcp" if _LOOPBACK.fullmatch(parts["host"]) else "tls")
+    try:
+        has_tls = Security().get_connection_args("client")["ssl_context"] is not None
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"The certificate or key in Dask's settings cannot be used: {error}") from None
+    if scheme == "tls" and not has_tls:
+        raise ClusterError(
+            f"{address} needs the cluster's certificate; set DASK_CONFIG to the file that names it. "
+            "For a cluster without TLS, start the address with tcp://."
+        )
+    return f"{scheme}://{parts['host']}:{parts['port']}"
 
 
 def _check_workers(client: Client, address: str) -> None:
