@@ -80,6 +80,7 @@ def show_search(
                 "report": str(report),
                 "alerts": alerts,
                 "pod": pod,
+                "simulated": assessment.settings.world is not None,
                 **(asdict(outcome) if outcome else {}),
                 **tables,
             }
