@@ -10,6 +10,7 @@ from skysift.cli.policy import policy
 from skysift.cli.reproduce_lu import lu
 from skysift.cli.reproduce_teacy import teacy
 from skysift.cli.train import train
+from skysift.cli.view import view
 
 app = typer.Typer(
     help="Drone search that knows what it has seen.",
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 for command in (
     scan.demo,
+    view,
     scan.scan,
     inspect,
     detect.detect,

@@ -1,1 +1,1 @@
-"""The browser console: parse, call, show."""
+"""The console: a page in the browser, and the small server behind it. It parses, calls and shows."""

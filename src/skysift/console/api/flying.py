@@ -1,0 +1,151 @@
+"""A live flight."""
+
+from typing import Annotated, Any, Literal
+
+import shapely
+from pydantic import Field
+from starlette.responses import Response
+
+from skysift.console.api.plans import Site
+from skysift.console.api.start import Place
+from skysift.console.calls import Call, Form, get, post
+from skysift.console.reach import Forbidden
+from skysift.console.state import Opened
+from skysift.console.wording import without_options
+from skysift.errors import InputError
+from skysift.flight.orders import Order, Word
+from skysift.workflows.desk_flights import DeskFlight
+
+MOST_EVENTS, MOST_TRACK = 40, 600
+Step = Annotated[float, Field(ge=-100, le=100)]
+
+
+def flight_news(opened: Opened) -> dict[str, Any] | None:
+    if (flight := opened.flight) is None or (session := flight.session) is None:
+        return None
+    status, request, under_way = session.status(), flight.request, flight.under_way
+    return {
+        "id": id(flight),
+        "under_way": under_way,
+        "simulated": session.simulated,
+        "real_vehicle": not request.sim,
+        "watch_only": request.watch_only,
+        "pictures": not request.scores_only,
+        "elsewhere": None if session.folder == opened.desk.folder else session.folder,
+        "flight_s": status.flight_s,
+        "looks": status.looks,
+        "alerts": status.alerts,
+        "visibility": status.visibility,
+        "events": [(time_s, without_options(text)) for time_s, text in status.events[-MOST_EVENTS:]],
+        "flown": flight.flown,
+        "drones": [
+            vars(drone)
+            | {
+                "track": drone.track[:: len(drone.track) // MOST_TRACK + 1],
+                "faults": [without_options(fault) for fault in drone.faults],
+                "recording": under_way and flight.recording(drone.number),
+            }
+            for drone in status.drones
+        ],
+    }
+
+
+def _flight(call: Call) -> DeskFlight:
+    if (flight := call.opened.flight) is None:
+        raise InputError("No flight is under way.")
+    return flight
+
+
+def site(call: Call) -> dict[str, Any]:
+    if (session := _flight(call).session) is None:
+        raise InputError("The flight is not ready yet.")
+    rings = shapely.get_rings(shapely.get_parts(session.flight.guard.site.airspace.shape))
+    fence = [session.projection.lat_lon(shapely.get_coordinates(ring)) for ring in rings]
+    return {"briefing": session.briefing(), "fence": fence}
+
+
+class Rehearsal(Form):
+    drones: int = 1
+    pace: Annotated[float, Field(gt=0, le=100)] = 1
+    pictures: bool = False
+
+
+class Vehicle(Site):
+    connect: str
+    camera: str
+    watch_only: bool = False
+    fov_deg: float | None = None
+    mount: str | None = None
+    delay_s: float | None = None
+    radius_m: float | None = None
+
+
+def simulate(call: Call) -> None:
+    from skysift.workflows.fly_request import RENDERED, FlyRequest
+
+    asked, opened = call.form(Rehearsal), call.opened
+    cameras = (RENDERED,) if asked.pictures else ()
+    request = FlyRequest(opened.desk.folder, sim=True, cameras=cameras, drones=asked.drones, pace=asked.pace)
+    opened.flight = DeskFlight(opened.desk, request)
+
+
+def connect(call: Call) -> None:
+    from skysift.workflows.fly_request import FlyRequest
+
+    if not call.local:  # an address can name any file, device or host
+        raise Forbidden("A drone is connected at the laptop. After that it can be flown from here.")
+    asked, opened = call.form(Vehicle), call.opened
+    links, cameras = (
+        tuple(filter(None, map(str.strip, text.splitlines()))) for text in (asked.connect, asked.camera)
+    )
+    request = FlyRequest(
+        opened.desk.folder, links, cameras=cameras, **asked.options(call, {"connect", "camera"})
+    )
+    opened.flight = DeskFlight(opened.desk, request)
+
+
+class Said(Form):
+    word: Literal["go", "hold", "resume", "return", "go to", "step"]
+    flight: int | None = None  # a go must name the flight whose checks were on the page
+    drone: int | None = None
+    place: Place | None = None
+    step_m: tuple[Step, Step, Step] = (0.0, 0.0, 0.0)
+
+
+def order(call: Call) -> None:
+    asked, flight = call.form(Said), _flight(call)
+    if asked.word == Word.GO and (asked.flight != id(flight) or call.console.stopping):
+        raise InputError("That go was not for this flight; look at its checks first.")
+    if asked.word == Word.RETURN and asked.drone is None:
+        return flight.end()
+    flight.order(Order(Word(asked.word), asked.drone, asked.place, asked.step_m))
+
+
+def picture(call: Call) -> Response:
+    jpeg = session.picture(call["drone"]) if (session := _flight(call).session) else None
+    return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
+
+
+class Shutter(Form):
+    drone: int = 1
+    on: bool = False
+
+
+def capture(call: Call) -> dict[str, str]:
+    return {"name": _flight(call).capture(call.form(Shutter).drone).name}
+
+
+def record(call: Call) -> None:
+    asked = call.form(Shutter)
+    _flight(call).record(asked.drone, asked.on)
+
+
+ROUTES = [
+    get("/flight/site", site),
+    get("/flight/picture/{drone:int}", picture),
+    post("/flight/simulate", simulate),
+    post("/flight/connect", connect),
+    post("/flight/order", order),
+    post("/flight/capture", capture),
+    post("/flight/record", record),
+]

@@ -1,0 +1,87 @@
+"""The map's tiles and lines, and the looks at one place."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from skysift.console.api.review import views_answer
+from skysift.console.calls import Call, Form, get
+from skysift.errors import InputError
+from skysift.export.wording import percent
+from skysift.geo.coordinates import parse_lat_lon
+from skysift.search.pictures import CROP_SIZES
+from skysift.workflows import tiles
+from skysift.workflows.overview import Layer, footprints_of, tracks_of
+from skysift.workflows.preferences import written
+
+MOST_LOOKS = 48
+GROUND_CROPS = 3  # how much wider than a candidate's the crops of clicked ground are, as a click is rough
+
+
+class Version(Form):
+    v: str = "0"  # of the layer; the page changes it to have the tiles drawn again
+
+
+def _layer(call: Call) -> Layer:
+    if call["name"] == "heat" and (flight := call.opened.flight) and flight.session:
+        return flight.heat(call.form(Version).v)
+    if (layer := call.desk.assessed().layers.get(call["name"])) is None:
+        raise InputError("There is no such layer.")
+    return layer
+
+
+def tile(call: Call) -> Response:
+    asked = zoom, column, row = call["zoom"], call["column"], call["row"]
+    if zoom > tiles.MOST_ZOOM or max(column, row) >= 2**zoom:
+        raise InputError("There is no such tile.")
+    if call["name"] == "base":
+        data = base_map.tile(asked) if (base_map := call.opened.base_map) else None
+    else:
+        data = tiles.tile_of(call.desk.mosaics() if call["name"] == "photos" else [_layer(call).sheet], asked)
+    kind = tiles.picture_type(data) if data else None
+    return Response(data, media_type=kind) if kind else Response(tiles.CLEAR, media_type="image/png")
+
+
+def legend(call: Call) -> Any:
+    return _layer(call).legend
+
+
+def lines(call: Call) -> Any:
+    of = tracks_of if call["kind"] == "tracks" else footprints_of
+    with call.desk.open() as search:
+        return [line.round(7) for line in of(search.store, call.desk.assessed().assessment.projection)]
+
+
+class Typed(Form):
+    text: str
+
+
+def place(call: Call) -> dict[str, Any]:
+    at = parse_lat_lon(call.form(Typed).text)
+    return {"at": at, "written": written(*at)}
+
+
+def looks(call: Call) -> dict[str, Any]:
+    overview = call.desk.assessed()
+    lat, lon = at = parse_lat_lon(call.form(Typed).text)
+    side_m, pod = (
+        GROUND_CROPS * CROP_SIZES * overview.assessment.settings.target.size_m,
+        overview.pod_at(lat, lon),
+    )
+    with call.desk.open() as search:
+        views = views_answer(search, search.looks_at(lat, lon, side_m, MOST_LOOKS), side_m)
+    return views | {
+        "at": at,
+        "written": written(*at),
+        "pod": percent(pod),
+        "more": len(views["views"]) == MOST_LOOKS,
+    }
+
+
+ROUTES = [
+    get("/tiles/{name}/{zoom:int}/{column:int}/{row:int}", tile),
+    get("/legend/{name}", legend),
+    get("/lines/{kind}", lines),
+    get("/place", place),
+    get("/looks", looks),
+]

@@ -1,0 +1,144 @@
+"""What every page keeps asking for, and the search as a whole."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from skysift.console.api.flying import flight_news
+from skysift.console.calls import Call, Form, get
+from skysift.console.wording import without_options
+from skysift.export.wording import percent
+from skysift.geo.areas import Segment
+from skysift.search.candidates import Candidate
+from skysift.workflows.desk_plans import latest_plan
+from skysift.workflows.overview import Overview
+from skysift.workflows.preferences import written
+
+MOST_SKIPPED = 200
+
+
+class Whereabouts(Form):
+    page: str = ""
+    at: int | None = None  # the candidate that it shows
+
+
+def news(call: Call) -> dict[str, Any]:
+    asked, opened = call.form(Whereabouts), call.console.opened
+    answer = {"local": call.local, "stopping": call.console.stopping, "key": opened and opened.key}
+    if opened is None:
+        return answer
+    desk, job = opened.desk, opened.desk.job
+    return answer | {
+        "revision": opened.revision,
+        "fault": without_options(desk.fault),
+        "updating": desk.updating,
+        "others": opened.others(asked.page, asked.at),
+        "flight": flight_news(opened),
+        "job": job
+        and {
+            "id": id(job),
+            "kind": job.kind,
+            "state": job.state,
+            "cancelling": job.cancelling,
+            "step": job.step,
+            "message": without_options(job.message),
+        },
+    }
+
+
+def search(call: Call) -> dict[str, Any]:
+    opened = call.opened
+    desk, base_map = opened.desk, opened.base_map
+    revision, overview, ground, rings = opened.revision, desk.overview, desk.groundwork, None
+    if ground.rings:
+        place = ground.rings.lat, ground.rings.lon
+        rings = {"at": place, "written": written(*place), "distances_m": ground.rings.distances_m}
+    with desk.open() as stored:
+        candidates = desk.candidates(stored)
+    if plan := latest_plan(desk.folder):
+        plan.notes = [without_options(note) for note in plan.notes]
+    return {
+        "key": opened.key,
+        "revision": revision,
+        "name": desk.folder.name,
+        "folder": desk.folder,
+        "simulated": desk.simulated,
+        "frames": desk.frames,
+        "unfinished": desk.unfinished,
+        "target": desk.settings.target.name if desk.frames and desk.settings else None,
+        "notation": opened.preferences.notation,
+        "base_map": base_map
+        and {
+            "name": base_map.path.name,
+            "corners": base_map.corners,
+            "zooms": base_map.zooms,
+            "id": id(base_map),
+        },
+        "base_map_fault": opened.base_map_fault,
+        "area": [_outline(segment) for segment in ground.area],
+        "rings": rings,
+        "other_prior": ground.other_prior,
+        "plan": plan,
+        "candidates": [_candidate(candidate) for candidate in candidates],
+        "result": overview and _result(overview),
+    }
+
+
+def _candidate(c: Candidate) -> dict[str, Any]:
+    facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
+    chance = percent(c.probability) if c.rated else None
+    return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
+
+
+def _outline(segment: Segment) -> dict[str, Any]:
+    def lat_lon(shape: shapely.Geometry) -> np.ndarray:
+        return shapely.get_coordinates(shape)[:, ::-1].round(7)
+
+    polygons = [
+        [lat_lon(ring) for ring in shapely.get_rings(part)] for part in shapely.get_parts(segment.shape)
+    ]
+    middle = lat_lon(segment.shape.representative_point())[0]
+    return {"name": segment.name, "weight": segment.weight, "polygons": polygons, "middle": middle}
+
+
+def _result(overview: Overview) -> dict[str, Any]:
+    a, (seen_ha, pod, corners) = overview.assessment, overview.seen
+    shares = ("seen", "poa", "pod", "pos", "poa_after")
+    return {
+        "id": overview.serial,
+        "mosaics": overview.mosaics,
+        "corners": corners,
+        "seen_ha": seen_ha,
+        "pod": percent(pod),
+        "elsewhere": None if a.elsewhere is None else percent(a.elsewhere),
+        "unreviewed": percent(a.unreviewed_share),
+        "behind": a.behind,
+        "outlines": [_outline(segment) for segment in a.outlines],
+        "segments": [
+            {"name": s.name} | {name: percent(getattr(s, name)) for name in shares} for s in a.segments
+        ],
+        "flights": [
+            {"number": number, "blind": percent(done.blind)}
+            | {
+                name: getattr(done, name)
+                for name in (
+                    "frames",
+                    "height_m",
+                    "seen_from_m",
+                    "missed_from_m",
+                    "fly_below_m",
+                    "out_of_scale",
+                )
+            }
+            for number, done in overview.performances.items()
+        ],
+        "skipped": len(overview.skipped),
+        "skips": [
+            (path.replace("\\", "/").rpartition("/")[2], without_options(why))
+            for path, why in overview.skipped[:MOST_SKIPPED]
+        ],
+    }
+
+
+ROUTES = [get("/news", news), get("/search", search)]

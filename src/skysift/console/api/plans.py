@@ -1,0 +1,65 @@
+"""Planning the next flight, and its files."""
+
+from typing import Any, Literal
+
+from starlette.responses import Response
+
+from skysift.console.api.exports import handed_over
+from skysift.console.calls import Call, Form, get, post
+from skysift.errors import InputError
+from skysift.geo.coordinates import parse_lat_lon
+from skysift.workflows.desk_plans import plan_file, start_plan
+
+
+class Site(Form):
+    """What a plan and a flight both ask of the aircraft and the ground. The names are the library's."""
+
+    aircraft: str | None = None
+    target: str | None = None
+    minutes: float | None = None
+    dem: str | None = None
+    no_fly: str | None = None
+    flat: bool = False
+    obstacle_m: float | None = None
+    ceiling_m: float | None = None
+
+    def options(self, call: Call, but: set[str]) -> dict[str, Any]:
+        from skysift.plan.aircraft import TABLE
+
+        if self.aircraft not in (None, *TABLE):  # any other would be read as a file
+            raise InputError("Choose an aircraft from the list.")
+        files = {"dem": call.file(self.dem), "no_fly": call.file(self.no_fly)}
+        return self.model_dump(exclude=but, exclude_none=True) | files
+
+
+class Plan(Site):
+    launch: str
+    ending: Literal[".kmz", ".plan", ".waypoints", ".csv"]
+    batteries: int = 1
+    drones: int = 1
+    height_m: float | None = None
+    wind_m_s: float | None = None
+    wind_from_deg: float | None = None
+    pattern: Literal["lawnmower", "square", "spiral"] | None = None
+    seconds: float | None = None
+
+
+def aircraft(call: Call) -> list[dict[str, Any]]:
+    from skysift.plan.aircraft import TABLE
+
+    return [{"key": key, "name": each.name, "dji": each.dji is not None} for key, each in TABLE.items()]
+
+
+def plan(call: Call) -> None:
+    asked = call.form(Plan)
+    start_plan(
+        call.desk, parse_lat_lon(asked.launch), asked.ending, asked.options(call, {"launch", "ending"})
+    )
+
+
+def download(call: Call) -> Response:
+    path = call.reach.path(str(plan_file(call.desk.folder, call["number"], call["name"])))
+    return handed_over(path.read_bytes(), path.name)
+
+
+ROUTES = [get("/aircraft", aircraft), post("/plan", plan), get("/plans/{number:int}/{name}", download)]

@@ -1,0 +1,217 @@
+"""Making and opening a search, its area, and scanning into it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from skysift.console.calls import Call, Form, get, post
+from skysift.console.reach import Forbidden
+from skysift.detect.target import Target
+from skysift.errors import InputError
+from skysift.geo.coordinates import parse_lat_lon
+from skysift.workflows import groundwork
+from skysift.workflows.desk import make_search
+from skysift.workflows.desk_scans import start_demo, start_finishing, start_scan
+from skysift.workflows.preferences import Notation
+
+DEMO = "Practice search"
+Place = tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-360, le=360)]]
+
+
+class Browsing(Form):
+    path: str = ""
+    endings: str = ""  # with commas between
+
+
+def folders(call: Call) -> dict[str, Any]:
+    from skysift.workflows.folders import entry_of, list_folder, places
+
+    asked, reach = call.form(Browsing), call.reach
+    starts = places() if reach.roots is None else reach.roots
+    if not (asked.path or starts):
+        raise Forbidden("No folder was opened to phones.")
+    folder = reach.path(asked.path) if asked.path else starts[0]
+    chosen = entry_of(folder)
+    folder = folder.parent if chosen.kind == "file" and folder.exists() else folder
+    return {
+        "chosen": chosen,
+        "here": entry_of(folder),
+        "up": folder.parent if folder.parent != folder and reach.holds(folder.parent) else None,
+        "places": [entry_of(path) for path in starts],
+        "listing": list_folder(folder, set(filter(None, asked.endings.split(","))), reach.holds),
+    }
+
+
+def searches(call: Call) -> dict[str, Any]:
+    from skysift.workflows.folders import searches_in
+
+    console, reach = call.console, call.reach
+    found = searches_in([console.home, Path.cwd(), *console.allowed])
+    return {
+        "home": console.home if call.local else next(iter(console.allowed), None),
+        "searches": [entry for entry in found if reach.holds(entry.path)],
+    }
+
+
+class Located(Form):
+    path: str
+
+
+class NewSearch(Form):
+    name: Annotated[str, Field(max_length=80)]
+    inside: str
+
+
+def open_search(call: Call) -> None:
+    call.console.open(call.reach.tree(call.form(Located).path))
+
+
+def new_search(call: Call) -> None:
+    asked = call.form(NewSearch)
+    if not re.fullmatch(
+        r'[^<>:"/\\|?*\x00-\x1f.]([^<>:"/\\|?*\x00-\x1f]*[^<>:"/\\|?*\x00-\x1f.])?',
+        name := asked.name.strip(),
+    ):
+        raise InputError('Give the search a name, without < > : " / \\ | ? * and with no dot at either end.')
+    call.console.require_idle()
+    folder = call.reach.path(str(call.reach.path(asked.inside) / name))
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"There is a folder named {name} already; open it, or choose another name.")
+    make_search(folder)
+    call.console.open(folder)
+
+
+def demo(call: Call) -> None:
+    call.console.require_idle()
+    inside = call.reach.path(call.form(Located).path)
+    names = (DEMO if number == 1 else f"{DEMO} {number}" for number in range(1, 10_000))
+    folder = call.reach.path(str(next(inside / name for name in names if not (inside / name).exists())))
+    make_search(folder)
+    start_demo(call.console.open(folder).desk)
+
+
+class Scan(Form):
+    path: str
+    target: str | None = None
+    detector: Literal["anomaly", "person", "person-thermal"] | None = None
+    colour: Annotated[str | None, Field(pattern=r"^#?\w+$")] = None
+    height_m: float | None = None
+    heading_deg: float | None = None
+    pitch_deg: float | None = None
+    dem: str | None = None
+    launch: str | None = None
+
+
+def scan(call: Call) -> None:
+    from skysift.search.intake import Corrections
+    from skysift.search.scan import Request
+    from skysift.search.surveys import Elevation
+
+    asked = call.form(Scan)
+    request = Request(
+        [call.reach.tree(asked.path)],
+        Target.parse(asked.target) if asked.target else None,
+        f"color:{asked.colour}" if asked.colour else asked.detector,
+        corrections=Corrections(None, asked.height_m, asked.heading_deg, asked.pitch_deg),
+        elevation=Elevation(call.file(asked.dem), parse_lat_lon(asked.launch) if asked.launch else None),
+    )
+    start_scan(call.desk, request)
+
+
+def finish(call: Call) -> None:
+    start_finishing(call.desk)
+
+
+def cancel(call: Call) -> None:
+    if (job := call.desk.job) and job.kind != "flight":
+        job.cancel()
+
+
+def provisional(call: Call) -> Any:
+    from skysift.search.preview import preview
+
+    return preview(call.desk.folder, 12)
+
+
+class Drawn(Form):
+    name: str = ""
+    weight: float | None = None
+    corners: Annotated[list[Place], Field(min_length=3, max_length=2000)]
+
+
+class Named(Form):
+    name: str
+    index: int = 0
+
+
+class Rings(Form):
+    at: str
+    distances_m: list[float]
+
+
+def add_segment(call: Call) -> None:
+    asked = call.form(Drawn)
+    call.desk.change(groundwork.add_segment(asked.name, asked.corners, asked.weight))
+
+
+def remove_segment(call: Call) -> None:
+    asked = call.form(Named)
+    call.desk.change(groundwork.remove_segment(asked.index, asked.name))
+
+
+def import_area(call: Call) -> None:
+    call.desk.change(groundwork.import_area(call.form(Named).name, call.body))
+
+
+def set_rings(call: Call) -> None:
+    asked = call.form(Rings)
+    call.desk.change(groundwork.set_rings(parse_lat_lon(asked.at), asked.distances_m))
+
+
+def drop_prior(call: Call) -> None:
+    call.desk.change(groundwork.drop_prior)
+
+
+class Choices(Form):
+    notation: Notation = "dd"
+    base_map: str | None = None
+
+
+def prefer(call: Call) -> None:
+    choices = call.form(Choices).model_dump(exclude_unset=True)
+    if "base_map" in choices:
+        choices["base_map"] = call.file(choices["base_map"])
+    call.opened.prefer(**choices)
+
+
+def phones(call: Call) -> list[dict[str, str]]:
+    import segno
+
+    if not call.local:
+        raise Forbidden("The code is shown only at the laptop.")
+    links = call.console.phone_links
+    return [
+        {"address": link.partition("/#")[0], "code": segno.make(link).png_data_uri(scale=6)} for link in links
+    ]
+
+
+ROUTES = [
+    get("/folders", folders),
+    get("/searches", searches),
+    get("/provisional", provisional),
+    get("/phones", phones),
+    post("/open", open_search),
+    post("/new", new_search),
+    post("/demo", demo),
+    post("/scan", scan),
+    post("/finish", finish),
+    post("/cancel", cancel),
+    post("/segments/add", add_segment),
+    post("/segments/remove", remove_segment),
+    post("/segments/import", import_area),
+    post("/rings", set_rings),
+    post("/prior/drop", drop_prior),
+    post("/prefer", prefer),
+]

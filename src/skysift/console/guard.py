@@ -1,0 +1,98 @@
+"""Who may ask the console anything. Every request passes here first."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+LOOPBACK = "127.0.0.1"
+OWN_HEADER = "x-skysift"  # another page cannot send it without a leave that is never given
+DOOR = ("/static/door.js", "/static/base.css", "/static/icon.svg")
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "content-security-policy": POLICY,
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+def is_local(scope: Scope) -> bool:
+    """A request is local by the socket that it came in on, never by what it says of itself."""
+    return scope["server"][0] == LOOPBACK
+
+
+class Guard:
+    """`door` is the page that trades the token in its address for a cookie."""
+
+    def __init__(self, app: ASGIApp, token: str | None, door: bytes) -> None:
+        self.app, self.token, self.door = app, token, door
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # the console has no WebSocket
+            return await send({"type": "websocket.close"})
+        request = Request(scope, receive)
+        app = (
+            _from_elsewhere(request)
+            or (None if is_local(scope) else self._without_token(request))
+            or self.app
+        )
+        await app(scope, receive, _with_headers(send, is_local(scope)))
+
+    def _without_token(self, request: Request) -> Response | None:
+        cookie = f"skysift-{request.scope['server'][1]}"  # a browser does not keep ports' cookies apart
+        if (request.method, request.scope["path"]) == ("POST", "/api/enter"):
+            if not self._is_token(request.headers[OWN_HEADER]):
+                return PlainTextResponse("That code is not this console's.", 401)
+            response = Response(status_code=204)
+            response.set_cookie(cookie, self.token or "", 7 * 86400, httponly=True, samesite="strict")
+            return response
+        if self._is_token(request.cookies.get(cookie, "")) or request.scope["path"] in DOOR:
+            return None
+        if request.scope["path"] == "/":
+            return Response(self.door, 401, media_type="text/html")
+        return PlainTextResponse("Scan the QR code on the laptop first.", 401)
+
+    def _is_token(self, text: str) -> bool:
+        return bool(self.token) and hmac.compare_digest(text.encode(), (self.token or "").encode())
+
+
+def _from_elsewhere(request: Request) -> Response | None:
+    """Refuse another name for this machine, as in DNS rebinding, and any page but our own, even on another port."""
+    address, port = request.scope["server"][:2]
+    names = (address, "localhost") if is_local(request.scope) else (address,)
+    hosts = {f"{name}:{port}" for name in names} | (set(names) if port == 80 else set())
+    headers, host = request.headers, request.headers.get("host", "").lower()
+    if (
+        host in hosts
+        and headers.get("origin", f"http://{host}") == f"http://{host}"
+        and headers.get("referer", f"http://{host}/").startswith(f"http://{host}/")
+        and headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        and (request.method in ("GET", "HEAD") or OWN_HEADER in headers)
+    ):
+        return None
+    return PlainTextResponse(
+        "The console answers only its own page. Type its address into the address bar.", 403
+    )
+
+
+def _with_headers(send: Send, local: bool) -> Callable[[Message], Awaitable[None]]:
+    # Browsers honour the last only on a secure origin, and complain of it elsewhere.
+    wanted = HEADERS | ({"cross-origin-opener-policy": "same-origin"} if local else {})
+
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            for name, value in wanted.items():
+                headers.setdefault(name, value)
+        await send(message)
+
+    return sending

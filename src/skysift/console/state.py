@@ -1,0 +1,87 @@
+"""What one console holds. Everybody who is on it works on the same search."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from skysift.errors import SearchError, SkysiftError
+from skysift.workflows.desk import Desk
+from skysift.workflows.preferences import Preferences
+
+if TYPE_CHECKING:
+    from skysift.workflows.base_maps import BaseMap
+    from skysift.workflows.desk_flights import DeskFlight
+
+PRESENT_S = 4.0  # since a reviewer's page last asked for news
+
+
+@dataclass(eq=False)
+class Opened:
+    desk: Desk
+    preferences: Preferences
+    key: str = field(default_factory=lambda: secrets.token_hex(6))  # pages name it, lest they act on another
+    base_map: "BaseMap | None" = None
+    base_map_fault: str = ""
+    flight: "DeskFlight | None" = None
+    changes: int = 0  # to the preferences
+    reviewers: dict[str, tuple[int, float]] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> int:
+        return self.desk.revision + self.changes
+
+    def prefer(self, **choices: object) -> None:
+        """A base map that cannot be read is refused."""
+        preferences = self.preferences.model_copy(update=choices)
+        base_map = _base_map(preferences.base_map) if "base_map" in choices else self.base_map
+        preferences.write(self.desk.folder)
+        self.preferences, self.base_map, self.base_map_fault = preferences, base_map, ""
+        self.changes += 1
+
+    def others(self, page: str, candidate: int | None) -> list[int]:
+        """Note what one page is reviewing, and return what the others are."""
+        now_s = time.monotonic()
+        others = {k: v for k, v in self.reviewers.items() if k != page and now_s - v[1] < PRESENT_S}
+        self.reviewers = others | ({page: (candidate, now_s)} if candidate else {})
+        return [number for number, _ in others.values()]
+
+
+class Console:
+    def __init__(self, home: Path, allowed: Sequence[Path] = ()) -> None:
+        self.home, self.allowed = home, list(allowed)  # where new searches go; what a phone may reach
+        self.phone_links: list[str] = []
+        self.opened: Opened | None = None
+        self.stopping = False
+        self._turn = Lock()
+
+    def open(self, folder: Path) -> Opened:
+        with self._turn:
+            self.require_idle()
+            preferences = Preferences.read(folder)
+            opened = Opened(Desk(folder), preferences)
+            try:
+                opened.base_map = _base_map(preferences.base_map)
+            except SkysiftError as error:  # the search may have moved to another laptop
+                opened.base_map_fault = str(error)
+            before, self.opened = self.opened, opened
+            if before:
+                before.desk.close()
+            return opened
+
+    def require_idle(self) -> None:
+        if self.stopping:
+            raise SearchError("The console is stopping.")
+        if self.opened and (job := self.opened.desk.job) and job.running:
+            raise SearchError(f"Wait for the {job.kind} to end first.")
+
+
+def _base_map(path: Path | None) -> "BaseMap | None":
+    if path is None:
+        return None
+    from skysift.workflows.base_maps import open_base_map
+
+    return open_base_map(path)

@@ -1,0 +1,72 @@
+// The server, and what this page knows of it. Polling survives a phone's sleep and a lost network.
+
+import { redraw } from "./dom.js";
+
+const POLL_MS = 1000, BUSY_POLL_MS = 400, PATIENCE_MS = 4000;
+const PAGE = Math.random().toString(36).slice(2);
+const listeners = [];
+let timer, least = 0, asked = 0, answered = 0;
+
+export const state = { news: {}, search: null, lost: false, reviewing: null };
+
+async function call(path, options) {
+  const headers = { "x-skysift": state.search?.key ?? "" };
+  const answer = await fetch(`/api${path}`, { headers, ...options }).catch(() => {
+    throw new Error("The console did not answer, so that may not have been done.");
+  });
+  if (answer.status === 401) location.reload();
+  const value = await answer.json().catch(() => ({ error: `The console answered ${answer.status}.` }));
+  if (!answer.ok) throw Object.assign(new Error(value.error), { refused: true });
+  return value;
+}
+
+export const query = (values) => `?${new URLSearchParams(Object.entries(values).filter(([, value]) => value != null))}`;
+export const get = (path, values = {}) => call(path + query(values));
+export const send = (path, body = {}, options = {}) =>
+  call(path, { method: "POST", body: body instanceof Blob ? body : JSON.stringify(body), ...options });
+
+/** Send, and return once the page shows the result. */
+export async function post(path, body) {
+  const value = await send(path, body);
+  await poll();
+  return value;
+}
+
+/** Note a change that the page has shown already, so that an older answer cannot take it back. */
+export function applied(revision) {
+  least = revision;
+  if (revision === state.search.revision + 1) state.search.revision = revision;
+}
+
+export const onChange = (listener) => listeners.push(listener);
+export const job = (kind) => (state.news.job?.kind === kind ? state.news.job : null);
+export const busy = () => state.news.job?.state === "running";
+export const flight = () => (state.news.flight?.under_way ? state.news.flight : null);
+export const waiting = () => state.search?.candidates.filter((c) => c.status === "alert" || c.status === "marked") ?? [];
+
+export async function poll() {
+  clearTimeout(timer);
+  const turn = ++asked, signal = AbortSignal.timeout(PATIENCE_MS);
+  try {
+    const news = await call(`/news${query({ page: PAGE, at: state.reviewing })}`, { signal });
+    const same = news.key === state.search?.key;
+    let search = news.key ? state.search : null;
+    if (news.key && (!same || news.revision !== search.revision)) {
+      const fresh = await call("/search", { headers: {} });
+      if (!same) least = 0;
+      if (fresh.revision >= least) search = fresh;
+    }
+    if (turn > answered) Object.assign(state, { news, search, lost: false });
+    answered = Math.max(answered, turn);
+  } catch (error) {
+    state.lost = error.message;
+  }
+  clearTimeout(timer);
+  timer = setTimeout(poll, busy() ? BUSY_POLL_MS : POLL_MS);
+  changed();
+}
+
+export function changed() {
+  for (const listener of listeners) listener();
+  redraw();
+}

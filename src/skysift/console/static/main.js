@@ -1,0 +1,101 @@
+// The frame round every page: the tabs, the strips that must always show, and the keys.
+
+import { busy, flight, get, onChange, poll, post, state, waiting } from "./api.js";
+import { button, fill, h, icon, link, live, redraw, sheet, toast, topSheet, when } from "./dom.js";
+import { flightStrip } from "./pages/cockpit.js";
+import { showMap } from "./map.js";
+import * as exportPage from "./pages/export.js";
+import * as fly from "./pages/fly.js";
+import * as overview from "./pages/overview.js";
+import * as plan from "./pages/plan.js";
+import * as review from "./pages/review.js";
+import * as start from "./pages/start.js";
+import * as welcome from "./pages/welcome.js";
+
+const PAGES = { start, map: overview, review, plan, fly, export: exportPage };
+const byId = (id) => document.getElementById(id);
+const tabs = {};
+let built = {}, key, current, jobBefore;
+
+function route() {
+  if (key !== state.search?.key) {
+    if (key) history.replaceState(null, "", "/");
+    [key, built, current] = [state.search?.key, {}, null];
+  }
+  const [asked, argument] = location.hash.slice(1).split("/");
+  let name = Object.hasOwn(PAGES, asked) || asked === "welcome" ? asked : state.search?.result ? "map" : "start";
+  if (!state.search) name = "welcome";
+  else if (name !== asked) history.replaceState(null, "", `#${name}`);
+  const page = PAGES[name] ?? welcome;
+  if (name !== current) {
+    while (topSheet()) topSheet().close();
+    state.reviewing = null;
+    document.body.dataset.page = current = name;
+    document.body.classList.toggle("opened", Boolean(state.search));
+    document.title = state.search ? `${state.search.name} · skysift` : "skysift";
+    for (const [each, tab] of Object.entries(tabs)) tab.setAttribute("aria-current", each === name ? "page" : "false");
+    fill(byId("panel"), name === "welcome" ? page.build() : (built[name] ??= page.build())).scrollTop = 0;
+    fill(byId("toasts"));
+  }
+  showMap(name, page.onGround);
+  page.update?.(argument);
+}
+
+/** A job that ends while another page is showing says so there. */
+function announce() {
+  const job = state.news.job, home = { scan: "start", plan: "plan", flight: "fly" }[job?.kind];
+  if (job && jobBefore?.id === job.id && jobBefore.state === "running" && job.message && current !== home) {
+    toast(job.message, job.state === "failed" ? "fault" : "note", link("Show", `#${home}`));
+  }
+  jobBefore = job;
+}
+
+async function showPhones() {
+  const phones = await get("/phones");
+  sheet("Use a phone", h(".stack.padded", phones.length ? [
+    h("p", "Put the phone on this laptop's network, and scan a code with its camera."),
+    h(".codes", phones.map(({ address, code }) => h("figure", h("img", { src: code, alt: "QR code" }), h("figcaption", address)))),
+    h("p.notice.warn", "Whoever has the code can see the search and fly the drone, until the console stops. Use a network that only your team is on."),
+  ] : [
+    h("p", "This console is closed to other devices. To let a phone in, stop it and start it again with:"),
+    h("p", h("code", "skysift view --phone")),
+  ]));
+}
+
+function strips() {
+  const outside = () => busy() && !flight() && current !== { scan: "start", plan: "plan", flight: "fly" }[state.news.job.kind];
+  return [
+    live(() => state.lost, (lost) => lost && h(".strip.fault", { role: "alert" },
+      "No contact with the console. What you see may be old, and orders will not arrive.", flight() && " Use the drone's own controller.")),
+    when(() => state.news.stopping, h(".strip.warn", "The console is stopping.")),
+    live(() => state.news.fault, (fault) => fault && h(".strip.warn", `The search's files are not up to date. ${fault}`)),
+    flightStrip(),
+    live(() => outside() && state.news.job.step, (step) => step && h(".strip", `${step[0]}${step[2] ? `: ${step[1]} of ${step[2]}` : "…"}`)),
+    when(() => state.search?.unfinished && !busy() && !state.news.updating, h(".strip.warn",
+      h("span", "Some frames are not on the map, as their scan was stopped."), button("Add them", () => post("/finish")))),
+  ];
+}
+
+for (const name of Object.keys(PAGES)) {
+  const badge = name === "review" && live(() => waiting().length, (n) => n > 0 && h("span.count", n > 999 ? "999+" : n));
+  tabs[name] = h("a", { href: `#${name}` }, icon(name), h("span", name[0].toUpperCase() + name.slice(1)), badge);
+}
+fill(byId("tabs"), Object.values(tabs));
+fill(byId("strips"), strips());
+fill(byId("top"),
+  h("a.brand", { href: "#welcome", title: "Open another search" }, h("img", { src: "/static/icon.svg", alt: "" }),
+    live(() => state.search?.name, (name) => h("b", name ?? "skysift"))),
+  when(() => state.search?.simulated, h("span.badge.simulated", "Simulated")),
+  when(() => state.news.local, button([icon("phone"), "Phone"], showPhones, ".phone")));
+
+addEventListener("hashchange", () => (route(), redraw()));
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && topSheet()) return topSheet().close();
+  if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input, textarea, select")) return;
+  const onkey = topSheet() ? topSheet().onkey : PAGES[current]?.onKey;
+  if (onkey?.(event)) event.preventDefault();
+});
+document.addEventListener("visibilitychange", () => document.hidden || poll());
+onChange(route);
+onChange(announce);
+poll();

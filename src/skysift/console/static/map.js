@@ -1,0 +1,188 @@
+// The one map, which every page shares.
+
+import { leaflet as L } from "/leaflet/index.js";
+import { get, state } from "./api.js";
+import { attempt, button, fill, h, iconButton, live, redraw, when } from "./dom.js";
+
+export { L };
+export const COLOURS = ["#00e5ff", "#7dff5c", "#ff7ae0", "#ffffff", "#5c9dff", "#ffd54a", "#b79bff", "#ff9a6b"]; // by drone
+export const SIGNS = { alert: "●", marked: "✚", weak: "○", found: "★", clue: "◆", dismissed: "✕", "test-object": "▲" };
+const MOST_LABELS = 60, SETTLE_MS = 250;
+
+export const map = L.map("map", { zoomControl: false, attributionControl: false, preferCanvas: true, maxZoom: 23, minZoom: 2, zoomSnap: 0.25, keyboard: false, fadeAnimation: false });
+L.control.scale({ imperial: false, maxWidth: 120 }).addTo(map);
+L.control.zoom({ position: "topright" }).addTo(map);
+
+export const shown = { colour: "probability", photos: true, candidates: true, segments: true, tracks: false, footprints: false, routes: true };
+const slots = new Map();
+let page, onGround, picking = null, placed = null, home = null, timer;
+
+/** Keep one named layer on the map, and make it again when `version` changes. A false version takes it away. */
+export function keep(name, version, make) {
+  const old = slots.get(name), text = version ? JSON.stringify([state.search.key, version]) : "";
+  if ((old?.text ?? "") === text) return;
+  const layer = version ? make().addTo(map) : null;
+  slots.set(name, { text, layer });
+  if (layer instanceof L.TileLayer && old?.layer && old.text.startsWith(text.slice(0, 12))) {
+    layer.setOpacity(0).once("load remove", () => (layer.setOpacity(layer.options.solid), old.layer.remove())); // no flicker
+  } else old?.layer?.remove();
+}
+
+export function tiles(name, version, zIndex, solid = 1, options = {}) {
+  const url = `/api/tiles/${name}/{z}/{x}/{y}?v=${state.search.key}-${version}`;
+  return L.tileLayer(url, { minZoom: 6, maxZoom: 23, zIndex, opacity: solid, solid, updateWhenZooming: false, ...options });
+}
+
+/** Leaflet takes a string as markup, so it is always given a node. */
+export const pin = (at, node, options = {}) =>
+  L.marker(at, { icon: L.divIcon({ html: node, className: "", iconSize: [0, 0] }), interactive: false, keyboard: false, ...options });
+
+/** A line with a dark edge, which shows on any ground. */
+export function line(points, colour, options = {}, make = L.polyline) {
+  const style = { weight: 2.5, fill: false, interactive: false, ...options };
+  return L.featureGroup([make(points, { ...style, color: "#000", opacity: 0.45, weight: style.weight + 2.5 }), make(points, { ...style, color: colour })]);
+}
+
+export function fit(points) {
+  const bounds = L.latLngBounds(points);
+  if (!bounds.isValid() || !map.getContainer().clientWidth) return;
+  map.invalidateSize().fitBounds(bounds, { padding: [36, 36], maxZoom: points.length > 1 ? 21 : 16, animate: false });
+  placed = state.search.key;
+}
+
+export function centre(at, zoom) {
+  map.invalidateSize().setView(at, zoom ?? map.getZoom(), { animate: false });
+  placed = state.search.key;
+}
+
+export const isPlaced = () => placed === state.search.key;
+export const typed = ({ lat, lng }) => `${lat.toFixed(6)}, ${L.Util.wrapNum(lng, [-180, 180], true).toFixed(6)}`;
+
+/** Give the map's presses to `take` until `stopPicking`. `controls` join the prompt. */
+export function pick(prompt, take, controls = [], onstop = null) {
+  stopPicking();
+  if (!isPlaced()) throw new Error("The map does not know where you are yet. On the Start page, type a position or scan some photos.");
+  picking = { take, onstop };
+  fill(promptBox, h("span", prompt), h(".row", controls, button("Cancel", stopPicking))).hidden = false;
+  map.getContainer().classList.add("picking");
+  map.doubleClickZoom.disable();
+}
+
+export function stopPicking() {
+  picking?.onstop?.();
+  picking = null;
+  promptBox.hidden = true;
+  map.getContainer().classList.remove("picking");
+  map.doubleClickZoom.enable();
+}
+
+export const pickOne = (prompt, take) => pick(prompt, (at) => (stopPicking(), take(at)));
+
+map.on("click", ({ latlng }) => attempt(() => (picking ? picking.take(latlng) : onGround?.(latlng))));
+
+function searchPoints() {
+  const { result, area, rings, base_map: base, plan } = state.search;
+  const ringed = rings ? L.latLng(rings.at).toBounds(2 * rings.distances_m[2]) : null;
+  const ours = [...(result?.corners ?? []), ...area.flatMap((segment) => segment.polygons.flat(2))];
+  if (ours.length) return ours;
+  return ringed ? [ringed.getSouthWest(), ringed.getNorthEast()] : plan?.legs[0].line ?? base?.corners ?? [];
+}
+
+export const fitSearch = () => fit(searchPoints());
+
+function candidateLayer(candidates) {
+  const group = L.featureGroup(), open = (c) => (event) => (picking ? picking.take(event.latlng) : (location.hash = `review/${c.id}`));
+  const strong = candidates.filter((c) => c.status !== "weak" && c.status !== "dismissed");
+  const labelled = new Set(strong.filter((c, rank) => c.verdict || rank < MOST_LABELS));
+  for (const c of [...candidates].reverse()) {
+    const style = c.status === "weak" ? { radius: 3.5, color: "#fff", weight: 1.5 }
+      : c.status === "dismissed" ? { radius: 3, color: "#fff", weight: 1, fillColor: "#555", fillOpacity: 1 } : { radius: 5, color: "#00e5ff", weight: 2.5 };
+    const tag = labelled.has(c) && h(`.pin.${c.status}`, h("span", c.status === "alert" ? c.id : `${SIGNS[c.status]} ${c.id}`));
+    const marker = tag ? pin([c.lat, c.lon], tag, { interactive: true }) : L.circleMarker([c.lat, c.lon], { fillOpacity: 0.01, bubblingMouseEvents: false, ...style });
+    marker.on("click", open(c)).addTo(group);
+  }
+  return group;
+}
+
+function outlineLayer(segments, rings) {
+  const circles = rings?.distances_m.map((radius) => line(rings.at, "#fff", { radius, weight: 1.5, dashArray: "3 7" }, L.circle)) ?? [];
+  return L.featureGroup([
+    ...segments.flatMap((s) => [line(s.polygons, "#fff", {}, L.polygon), pin(s.middle, h(".label", s.name), { zIndexOffset: -1000 })]),
+    ...circles, ...(rings ? [pin(rings.at, h(".label.spot", "Last known point"))] : []),
+  ]);
+}
+
+function routeLayer(plan, withPattern) {
+  return L.featureGroup([
+    ...(withPattern ? plan.pattern_lines.map((points) => line(points, "#fff", { weight: 1.5, dashArray: "5 6" })) : []),
+    ...plan.legs.map((leg) => line(leg.line, COLOURS[leg.drone - 1], { weight: 3 })),
+  ]);
+}
+
+function fetched(kind, draw) {
+  const group = L.featureGroup();
+  attempt(async () => (await get(`/lines/${kind}`)).forEach((points) => draw(points).addTo(group)));
+  return group;
+}
+
+/** The colour layer that this page shows, with its version. */
+function colouring() {
+  const { result } = state.search ?? {}, flying = state.news.flight;
+  if (page === "fly" && flying && (flying.under_way || flying.elsewhere)) return ["heat", `${flying.id}-${flying.under_way ? Math.floor(Date.now() / 3000) : ""}`];
+  const name = { map: shown.colour, plan: "probability" }[page];
+  return result && name && name !== "none" ? [name, result.id] : null;
+}
+
+function drawSearch() {
+  const { result, area, rings, plan, base_map: base, candidates } = state.search;
+  const here = !(page === "fly" && state.news.flight?.elsewhere), on = (name, ...pages) => here && (page === "map" ? shown[name] : pages.includes(page));
+  const everywhere = ["start", "review", "plan", "fly"], colour = colouring(), outlines = page !== "start" && result?.outlines.length ? result.outlines : area;
+  keep("base", here && base?.id, () => tiles("base", base.id, 1, 1,
+    { bounds: L.latLngBounds(base.corners), minZoom: base.zooms[0] - 3, minNativeZoom: base.zooms[0], maxNativeZoom: base.zooms[1] }));
+  keep("photos", on("photos", ...everywhere) && result?.mosaics, () => tiles("photos", result.mosaics, 2));
+  keep("colour", colour, () => tiles(...colour, 3, colour[0] === "heat" ? 0.8 : 0.5));
+  keep("footprints", on("footprints") && result?.mosaics, () => fetched("footprints", (points) => L.polygon(points, { color: "#fff", weight: 1, opacity: 0.6, fill: false, interactive: false })));
+  keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (points) => line(points, "#ffd54a", { weight: 2 })));
+  keep("outlines", on("segments", ...everywhere) && [outlines, rings], () => outlineLayer(outlines, rings));
+  keep("routes", on("routes", "plan") && plan && [plan.number, page], () => routeLayer(plan, page === "plan"));
+  const marked = page === "map" ? candidates : candidates.filter((c) => c.status !== "weak" && c.status !== "dismissed");
+  keep("candidates", on("candidates", ...everywhere) && marked.map((c) => [c.id, c.status, c.lat]), () => candidateLayer(marked));
+}
+
+/** `ground` is what a press on the map does on this page. */
+export function showMap(name, ground) {
+  if (name !== page) {
+    stopPicking();
+    for (const own of ["chosen", "provisional", "launch", "flight", "fence"]) keep(own, false);
+    if (page === "review" || (page === "fly" && state.news.flight?.elsewhere)) placed = null;
+    map.invalidateSize();
+  }
+  [page, onGround] = [name, ground];
+  if (!state.search || !map.getContainer().clientWidth) return;
+  const now = JSON.stringify([state.search.key, state.search.result?.corners]);
+  if (!isPlaced() || now !== home) fitSearch();
+  home = now;
+  if (!isPlaced()) map.setView([20, 0], 2);
+  clearTimeout(timer);
+  if (name === "review") timer = setTimeout(drawSearch, SETTLE_MS); // the next candidate comes first
+  else drawSearch();
+}
+
+function legend() {
+  const node = h(".legend", { hidden: true });
+  let asked;
+  return [node, live(colouring, (colour) => {
+    node.hidden ||= !colour;
+    if ((asked = colour)) get(`/legend/${colour[0]}`, { v: `${state.search.key}-${colour[1]}` }).then((key) => {
+      if (asked !== colour) return;
+      const ramp = h("i", { style: { background: `linear-gradient(90deg, ${key.colours})` } });
+      fill(node, h("span", key.title), h(".ramp", key.low, ramp, key.high)).hidden = false;
+    }, () => (node.hidden = true));
+  })];
+}
+
+const promptBox = h(".prompt", { hidden: true });
+document.getElementById("chart").append(promptBox, ...legend(),
+  h(".tools", iconButton("fit", "Show the whole search", fitSearch), h("span.north", { title: "North is up" }, "↑N")),
+  when(() => state.search && !isPlaced(), h(".blank", "The map appears here once you scan photos, import an area or type a position.")));
+new ResizeObserver(() => (map.invalidateSize(), redraw())).observe(map.getContainer());

@@ -1,0 +1,61 @@
+// Where to search: the area's segments, and the last known point.
+
+import { get, post, query, state } from "../api.js";
+import { attempt, button, card, field, form, h, icon, iconButton, live, more, number, submit, text, when } from "../dom.js";
+import { centre, fitSearch, isPlaced, keep, L, line, pick, pin, stopPicking } from "../map.js";
+import { DRAWINGS, placeField } from "../parts.js";
+
+function draw() {
+  const corners = [], name = text("", { placeholder: "Name (optional)", ariaLabel: "Segment's name", maxLength: 60 });
+  const weighted = state.search.area.some((segment) => segment.weight != null);
+  const weight = number("", { placeholder: "Weight", ariaLabel: "Segment's weight", min: 0, hidden: !weighted });
+  const show = () => keep("drawing", corners.length > 0 && corners, () => L.featureGroup([
+    line(corners, "#ffd54a", {}, L.polygon), ...corners.map((at) => pin(at, h(".corner")))]));
+  const finish = async () => {
+    if (corners.length < 3) throw new Error("Press at least three corners on the map.");
+    await post("/segments/add", { name: name.value, corners, weight: weight.value ? Number(weight.value) : null });
+    stopPicking();
+  };
+  pick("Press each corner of the segment.", (at) => (corners.push([at.lat, at.lng]), show()),
+    [name, weight, iconButton("undo", "Take back the last corner", () => (corners.pop(), show())), button("Finish", finish, ".primary")],
+    () => keep("drawing", false));
+}
+
+export function areaCard() {
+  const file = h("input", { type: "file", accept: DRAWINGS, hidden: true });
+  file.onchange = () => attempt(async () => {
+    const [chosen] = file.files, copy = chosen && new Blob([await chosen.arrayBuffer()]);
+    file.value = "";
+    if (!chosen) return;
+    await post(`/segments/import${query({ name: chosen.name })}`, copy);
+    fitSearch();
+  });
+  const goTo = form(async ({ at }) => centre((await get("/place", { text: at })).at, 16),
+    h(".row.bottom", field("To draw, first take the map to", text("at", { required: true, placeholder: "46.57, 8.41 or UTM or MGRS" })), submit("Go", "")));
+  return card("Search area",
+    live(() => state.search.area.map(({ name, weight }) => [name, weight]), (segments) => segments.length
+      ? h("ul.rows", segments.map(([name, weight], index) => h("li", h("span", name, weight != null && h("small", ` weight ${weight}`)),
+        iconButton("close", `Remove ${name}`, () => post("/segments/remove", { index, name })))))
+      : h("p.small", "Optional. Each segment gets its own POD, and plans stay inside them. Import from CalTopo, KML or GPX, or draw.")),
+    when(() => !isPlaced(), goTo),
+    h(".row.wrap", when(isPlaced, button([icon("draw"), "Draw a segment"], draw)),
+      live(() => state.search.area.length > 0, (some) => button(some ? "Replace…" : "Import…", () => file.click(), "", { title: "From a file: GeoJSON from CalTopo, KML, KMZ or GPX" }))), file);
+}
+
+export function ringsCard() {
+  const shares = [25, 50, 75, 95];
+  const editor = (rings) => form(async (values) => {
+    await post("/rings", { at: values.at, distances_m: shares.map((share) => values[share]) });
+    keep("chosen", false);
+  },
+  placeField("Position", "at", (at, wasTyped) => {
+    if (wasTyped) centre(at, isPlaced() ? null : 15);
+    keep("chosen", at, () => pin(at, h(".label.spot", "Not set yet")));
+  }, { required: true, value: rings?.written.dd ?? "" }),
+  h("p.small", "Metres within which this share of such subjects are found, from your own tables:"),
+  h(".four", shares.map((share, index) => field(`${share}%`, number(share, { required: true, min: 1, value: rings?.distances_m[index] ?? "" })))),
+  h(".row", submit("Set", ""), rings && button("Remove", () => post("/prior/drop"))));
+  return card("Last known point", live(() => [state.search.rings, state.search.other_prior], ([rings, other]) => [
+    h("p.small", rings ? `${rings.written.dd}, with rings at ${rings.distances_m.join(", ")} m.` : "Optional. Ground near it becomes more likely."),
+    more(rings ? "Change it" : "Set it", other && h("p.notice.warn", `This would replace the search's prior: ${other}.`), editor(rings))]));
+}

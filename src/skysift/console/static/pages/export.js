@@ -1,0 +1,32 @@
+// Handing results over.
+
+import { get, state, waiting } from "../api.js";
+import { attempt, button, count, fill, h, icon, link, live, when } from "../dom.js";
+import { nothingYet } from "../parts.js";
+
+/** Fetched first, so that a refusal is shown and never saved as the file. */
+export async function download(path) {
+  const answer = await fetch(`/api${path}`);
+  if (!answer.ok) throw new Error((await answer.json()).error);
+  const name = decodeURIComponent(answer.headers.get("content-disposition").split("''")[1]), href = URL.createObjectURL(await answer.blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+function offer({ name, ending, title, description }, index) {
+  return h("section.card", h("h2", title), h("p.small", description), h(".row",
+    ending === ".html" && link("Open", `/api/exports/${name}`, "", { target: "_blank", rel: "noopener", "aria-label": `Open ${title}` }),
+    button([icon("export"), `Download ${ending}`], () => download(`/exports/${name}?save=true`), index ? "" : ".primary", { "aria-label": `Download ${title}` })));
+}
+
+export function build() {
+  const offers = h(".choices");
+  attempt(async () => fill(offers, (await get("/formats")).map(offer)));
+  return [
+    when(() => !state.search.result, nothingYet("There is nothing to export until some photos are scanned.")),
+    when(() => state.search.result, h(".welcome", h("h1", "Hand over the results"),
+      h("p.lead", "Each file is drawn when you ask for it, with every verdict so far."),
+      live(() => waiting().length, (left) => left > 0 && h("p.notice.warn", `${count(left, "alert")} still to review, so the POD is provisional. `, h("a", { href: "#review" }, "Review"))),
+      offers)),
+  ];
+}

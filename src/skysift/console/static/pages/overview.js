@@ -1,0 +1,79 @@
+// The map's page: its layers, how well the ground was searched, and the looks at any place.
+
+import { changed, get, post, state, waiting } from "../api.js";
+import { button, card, check, count, figure, form, h, link, live, sheet, submit, text, toast, when } from "../dom.js";
+import { centre, keep, pin, shown, SIGNS, typed } from "../map.js";
+import { coordinates, nothingYet } from "../parts.js";
+import { remember, undo } from "../undo.js";
+import { crops } from "../views.js";
+
+const COLOURINGS = [["probability", "Probability"], ["pod", "POD"], ["none", "Photos only"]];
+const LAYERS = [["photos", "Photos"], ["candidates", "Candidates"], ["segments", "Segments"], ["routes", "Planned route"], ["tracks", "Flight tracks"], ["footprints", "Footprints"]];
+const KEY = [["alert", "alert"], ["weak", "weaker"], ["found", "found"], ["clue", "clue"], ["marked", "marked"], ["test-object", "test object"]];
+
+async function layTestObject(at) {
+  const { verdict, near } = await post("/test-object", { at });
+  remember(verdict);
+  const hint = near ? ` Alert ${near[0]} is ${near[1].toFixed(1)} m away; if that is it, undo this and call the alert a test object.` : "";
+  toast(`Test object noted.${hint}`, near ? "fault" : "note", button("Undo", undo));
+}
+
+async function showLooks(words) {
+  const looks = await get("/looks", { text: words }), seen = looks.views.length;
+  keep("chosen", looks.at, () => pin(looks.at, h(".ring")));
+  const close = sheet(seen ? `${looks.more ? "The clearest " : ""}${count(seen, "look")} at this ground` : "No photo shows this ground", h(".stack.padded.scroll",
+    h(".row.spread.wrap", coordinates(looks.written), figure(looks.pod, "POD here")),
+    seen > 0 && [crops(looks, false), h(".row.spread.wrap", h("p.small", "North is up. Open a photo to mark something in it."),
+      button("A test object lay here", async () => (await layTestObject(words), close())))]), { onclose: () => keep("chosen", false) });
+  return looks.at;
+}
+
+export const onGround = (at) => state.search.result && showLooks(typed(at));
+
+function flightNote(flight) {
+  const metres = (value) => `${Math.round(value)} m`;
+  return h("li", h("span", h("b", `Flight ${flight.number}`), ` · ${count(flight.frames, "frame")} from ${metres(flight.height_m)}`, h("br"), h("small",
+    flight.seen_from_m && `A known target was seen from ${metres(flight.seen_from_m)}. `,
+    flight.missed_from_m && h("b", `A test object was not seen from ${metres(flight.missed_from_m)}. `),
+    flight.fly_below_m && h("b", `The target is too small in these photos: fly below ${metres(flight.fly_below_m)}. `),
+    flight.out_of_scale && h("b", "The detector worked at another scale: scan these photos again. "),
+    `POD allows a ${flight.blind} chance that the detector was blind.`)));
+}
+
+function summary([result, alerts, found]) {
+  return [
+    found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
+    h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD so far" : "POD there"),
+      result.elsewhere && figure(result.elsewhere, "off this map")),
+    alerts > 0 && link(`Review ${count(alerts, "alert")}`, "#review", ".primary"),
+    alerts > 0 && h("p.small", "The POD is provisional until every alert is reviewed."),
+  ];
+}
+
+function tables(result) {
+  const heads = [["Segment"], ["Seen", "The share in any photo"], ["POA", "Probability of area, before the search"], ["POD", "Probability of detection"], ["POA now", "If no alert is real"]];
+  return [
+    card("How well it was searched",
+      h("table", h("tr", heads.map(([head, title]) => h("th", { title }, head))),
+        result.segments.map((row) => h("tr", [row.name, row.seen, row.poa, row.pod, row.poa_after].map((cell) => h("td", cell))))),
+      h("p.small", "POD is the chance that a target keeping still would have raised an alert. No ground is cleared. “POA now” holds if no alert is real.")),
+    card("Flights", h("ul.rows", result.flights.map(flightNote))),
+  ];
+}
+
+export function build() {
+  const choose = (name, value) => ((shown[name] = value), changed()), result = () => state.search.result;
+  const found = () => state.search.candidates.filter((c) => c.verdict === "found").map((c) => c.id);
+  return [
+    when(() => !result(), nothingYet("There are no photos on the map yet.")),
+    when(result, h(".stack.padded",
+      live(() => result() && [result(), waiting().length, found()], (now) => now && summary(now)),
+      card("",
+        live(() => shown.colour, (now) => h(".switch", COLOURINGS.map(([name, label]) => button(label, () => choose("colour", name), "", { "aria-pressed": name === now })))),
+        h(".pair.tight", LAYERS.map(([name, label]) => check(label, { checked: shown[name], onchange: ({ target }) => choose(name, target.checked) }))),
+        h("p.key", KEY.map(([status, label]) => h("span", h(`i.${status}`, SIGNS[status]), label))),
+        h("p.small", "Press any ground to see each look at it, or type a position:"),
+        form(async ({ at }) => centre(await showLooks(at)), h(".row", text("at", { required: true, ariaLabel: "Position", placeholder: "46.57, 8.41 or UTM or MGRS" }), submit("Show", "")))),
+      live(result, (now) => now && tables(now)))),
+  ];
+}

@@ -1,0 +1,80 @@
+// Planning the next flight.
+
+import { busy, get, job, post, state } from "../api.js";
+import { attempt, card, clock, field, figure, fill, form, h, icon, link, live, more, number, select, submit, when } from "../dom.js";
+import { centre, COLOURS, fit, isPlaced, keep, map, pin, typed } from "../map.js";
+import { DRAWINGS, groundFields, pathField, placeField, progress, TARGETS } from "../parts.js";
+
+const APPS = [[".kmz", "DJI Pilot 2 or DJI Fly (.kmz)"], [".csv", "Litchi (.csv)"], [".plan", "QGroundControl (.plan)"], [".waypoints", "Mission Planner (.waypoints)"]];
+const PATTERNS = [["", "The best route"], ["lawnmower", "Lawnmower"], ["square", "Expanding square"], ["spiral", "Spiral"]];
+let launch, launchInput, fitted;
+
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+export function aircraftSelect(unnamed, test = () => true) {
+  const node = select("aircraft", [["", unnamed]]);
+  attempt(async () => fill(node, node.firstChild, (await get("/aircraft")).filter(test).map(({ key, name }) => h("option", { value: key }, name))));
+  return node;
+}
+
+function result([plan, frames]) {
+  const url = (name) => `/api/plans/${plan.number}/${encodeURIComponent(name)}`, missions = plan.files.filter((name) => !/\.(html|geojson)$/.test(name));
+  const stroke = (colour, dashed) => h(dashed ? "i.stroke.dashed" : "i.stroke", { style: { borderColor: colour } });
+  return card(`Plan ${plan.number}`,
+    frames !== plan.frames && h("p.notice.warn", "Photos have been added since this plan was made."),
+    h(".figures", figure(percent(plan.pos), [stroke(COLOURS[0]), `POS, ${plan.kind === "optimised" ? "this route" : plan.kind}`]),
+      plan.pattern && figure(percent(plan.pattern[1]), [stroke("#fff", true), `POS, best pattern (${plan.pattern[0]})`])),
+    h("p.small", `${plan.basis} ${plan.aircraft}, ${Math.round(plan.height_m)} m above the ground. Made ${plan.made}.`),
+    h("ul.rows", plan.legs.map((leg, index) => h("li", h("span", h("b", leg.name), h("br"), h("small",
+      `${clock(leg.duration_s)} min · ${(leg.distance_m / 1000).toFixed(1)} km · return at ${Math.round(leg.return_height_m)} m`, plan.legs.length > 1 && ` · take off at ${clock(leg.start_s)}`)),
+    link([icon("export"), "Mission"], url(missions[index]), ".primary", { download: missions[index], title: missions[index] })))),
+    h(".notice.warn", h("b", "Before you fly"), h("ul", [plan.before_flight, ...plan.notes].map((note) => h("li", note)))),
+    h(".row", plan.files.filter((name) => !missions.includes(name)).reverse().map((name) => (name.endsWith(".html")
+      ? link("Pilot's briefing", url(name), "", { target: "_blank", rel: "noopener" }) : link("Route for CalTopo", url(name), "", { download: name })))));
+}
+
+function place(at, wasTyped) {
+  launch = at;
+  if (wasTyped && !(isPlaced() && map.getBounds().contains(at))) centre(at, isPlaced() ? null : 16);
+  update();
+}
+
+export function build() {
+  launch = state.search.plan?.legs[0].line[0];
+  fitted = null;
+  const launchField = placeField("Launch point", "launch", place, { required: true, value: launch?.map((degrees) => degrees.toFixed(6)).join(", ") ?? "" });
+  launchInput = launchField.querySelector("input");
+  const planning = () => job("plan")?.state === "running";
+  return h(".stack.padded",
+    live(() => state.search.plan && [state.search.plan, state.search.frames], (now) => now && result(now)),
+    card("Plan the next flight", form((values) => post("/plan", values),
+      launchField,
+      h(".pair", field("Batteries, each drone", number("batteries", { value: 1, min: 1, max: 20, step: 1 })), field("Minutes a battery", number("minutes", { placeholder: "Automatic" }))),
+      h(".pair", field("Aircraft", aircraftSelect("As in the photos")), field("Flown with", select("ending", APPS))),
+      when(() => !state.search.result, field("Looking for", select("target", TARGETS))),
+      groundFields(),
+      more("More options",
+        h(".pair", field("Drones", number("drones", { value: 1, min: 1, max: 8, step: 1 })), field("Height (m)", number("height_m", { placeholder: "Automatic" })),
+          field("Wind (m/s)", number("wind_m_s", { min: 0 })), field("Wind from (°)", number("wind_from_deg")),
+          field("Route", select("pattern", PATTERNS)), field("Seconds to plan for", number("seconds", { placeholder: "10 to 20" }))),
+        pathField("No-fly zones", "no_fly", DRAWINGS)),
+      when(() => !planning(), live(busy, (held) => Object.assign(submit("Make the plan"), { disabled: held })))),
+    progress("plan", "Planning was stopped.")));
+}
+
+/** The first press on the map needs no button. */
+export function onGround(at) {
+  if (launch || !isPlaced()) return;
+  launchInput.value = typed(at);
+  place([at.lat, at.lng], false);
+}
+
+export function update() {
+  const plan = state.search.plan;
+  keep("launch", launch, () => pin(launch, h(".label.spot", "Launch")));
+  if (plan && fitted !== plan.number) {
+    fitted = plan.number;
+    fit([...plan.legs.flatMap((leg) => leg.line), ...(state.search.result?.corners ?? [])]);
+    document.getElementById("panel").scrollTop = 0;
+  }
+}

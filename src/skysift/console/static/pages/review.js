@@ -1,0 +1,182 @@
+// The queue of candidates, best first, with one key for each verdict.
+
+import { applied, get, poll, send, state, waiting } from "../api.js";
+import { attempt, button, count, h, icon, iconButton, link, live, redraw, text, when } from "../dom.js";
+import { centre, keep, L, map, pin, SIGNS } from "../map.js";
+import { coordinates, nothingYet } from "../parts.js";
+import { canUndo, remember, undo } from "../undo.js";
+import { crops, showFrames } from "../views.js";
+
+const VERDICTS = [["dismissed", "Dismiss", "D"], ["clue", "Clue", "C"], ["found", "Found", "F"], ["test-object", "Test object", "T"]];
+const STATUS = { alert: "Alert", marked: "Marked", weak: "Weaker", found: "Found", clue: "Clue", dismissed: "Dismissed", "test-object": "Test object" };
+const AHEAD = 3, LISTED = 40, KEPT = 30, SETTLE_MS = 250;
+
+// `shown` is the candidate as it was when it came on screen, with its views: a verdict is on that, and no other.
+let shown, wanted, saving, details, drafts, note, last, tab, timer;
+
+const find = (id) => state.search.candidates.find((c) => c.id === id);
+const queue = () => [...waiting(), ...state.search.candidates.filter((c) => c.status === "weak")];
+const judged = () => state.search.candidates.filter((c) => c.verdict);
+
+function detail(c) {
+  const slot = `${c.id} ${c.looks} ${c.lat}`;
+  if (!details.has(slot)) {
+    details.set(slot, get(`/candidates/${c.id}`).catch((error) => (details.delete(slot), Promise.reject(error))));
+    if (details.size > KEPT) details.delete(details.keys().next().value);
+  }
+  return details.get(slot);
+}
+
+/** Return the open candidates that follow one, passing over those that another reviewer has on screen. */
+function following(c) {
+  const list = c && (c.status === "weak" || !waiting().length) ? queue() : waiting(), at = list.findIndex((each) => each.id === c?.id);
+  const rest = [...list.slice(at + 1), ...list.slice(0, Math.max(at, 0))], theirs = (each) => state.news.others?.includes(each.id);
+  return [...rest.filter((each) => !theirs(each)), ...rest.filter(theirs)];
+}
+
+async function show(c) {
+  wanted = c?.id ?? null;
+  history.replaceState(null, "", c ? `#review/${c.id}` : "#review");
+  const views = c && (await detail(c));
+  if (wanted !== (c?.id ?? null)) return;
+  shown = c ? { ...c, ...views } : null;
+  state.reviewing = c?.id;
+  note.value = c ? drafts.get(c.id) ?? c.note : "";
+  redraw();
+  clearTimeout(timer);
+  if (c) timer = setTimeout(() => prepare(c), 20);
+}
+
+function prepare(c) {
+  for (const next of following(c).slice(0, AHEAD)) detail(next).catch(() => {});
+  timer = setTimeout(() => {
+    if (document.body.dataset.page !== "review" || !map.getContainer().clientWidth) return;
+    centre([c.lat, c.lon], Math.max(map.getZoom(), 19));
+    keep("chosen", [c.id, c.lat], () => L.featureGroup([pin([c.lat, c.lon], h(".ring"), { zIndexOffset: -500 }),
+      L.circle([c.lat, c.lon], { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
+  }, SETTLE_MS);
+}
+
+async function judge(kind, stay = false) {
+  if (saving || !shown || shown.id !== wanted) return;
+  const c = shown, words = note.value.trim(), next = following(c)[0];
+  saving = true;
+  try {
+    const { verdict, revision } = await send("/verdict", { candidate: c.id, kind, note: words, shown: c.verdict, looks: c.looks });
+    remember(verdict);
+    applied(revision);
+    drafts.delete(c.id);
+    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: words, reopened: false });
+    last = `${c.id} saved as ${STATUS[kind].toLowerCase()}`;
+    // After a find its position is what everyone wants, so the page stays on it.
+    await show(stay || kind === "found" ? find(c.id) : next && find(next.id));
+  } catch (error) {
+    await poll();
+    if (error.refused) await show(find(c.id));
+    throw error;
+  } finally {
+    saving = false;
+  }
+}
+
+async function takeBack() {
+  if (saving) return;
+  saving = true;
+  try {
+    const undone = await undo(), c = find(undone.candidate);
+    last = "";
+    if (c && undone.kind !== "marked") drafts.set(c.id, undone.note);
+    await show(c ?? following(null)[0]);
+  } finally {
+    saving = false;
+  }
+}
+
+function step(by) {
+  const list = find(shown?.id)?.verdict && tab === "done" ? judged() : queue(), at = list.findIndex((c) => c.id === shown?.id);
+  const next = at < 0 ? list[0] : list[at + by];
+  return next && show(next);
+}
+
+const openFrame = () => shown?.views.length && showFrames(shown.views, 0);
+
+export function onKey({ key, repeat }) {
+  const keys = { u: takeBack, p: openFrame, n: () => note.focus(), arrowleft: () => step(-1), arrowright: () => step(1) };
+  for (const [kind, , letter] of VERDICTS) keys[letter.toLowerCase()] = () => judge(kind);
+  const work = keys[key.toLowerCase()];
+  if (work && (!repeat || key.startsWith("Arrow"))) attempt(work); // a key that is held must not judge unseen candidates
+  return work;
+}
+
+function list() {
+  const rows = () => {
+    const all = tab === "done" ? judged() : queue(), from = Math.max(all.findIndex((c) => c.id === shown?.id) - 8, 0);
+    return [all.slice(from, from + LISTED).map((c) => [c.id, c.status, c.chance, c.id === shown?.id]), from, all.length];
+  };
+  const tabs = () => [tab, queue().length, judged().length];
+  const pick = (id) => () => (document.body.classList.remove("listing"), show(find(id)));
+  return h("aside.queue",
+    live(tabs, ([now, open, done]) => h(".switch", [["open", `Open ${open}`], ["done", `Done ${done}`]].map(([name, label]) =>
+      button(label, () => (tab = name), "", { "aria-pressed": name === now })))),
+    h(".entries", live(rows, ([some, from, all]) => [
+      from > 0 && button(`${from} earlier`, pick((tab === "done" ? judged() : queue())[Math.max(from - LISTED + 9, 0)].id), ".entry.small"),
+      some.map(([id, status, chance, current]) => button([h(`i.${status}`, SIGNS[status]), h("b", id), h("span", STATUS[status]), h("small", chance)], pick(id), ".entry", { "aria-current": current })),
+      all > from + LISTED && button(`${all - from - LISTED} more`, pick((tab === "done" ? judged() : queue())[from + LISTED].id), ".entry.small"),
+    ])));
+}
+
+function heading() {
+  return live(() => shown && [shown.id, (find(shown.id) ?? shown).status, (find(shown.id) ?? shown).chance], (now) => now && [
+    h("h1", { "data-candidate": now[0] }, `Candidate ${now[0]}`), h(`span.badge.${now[1]}`, STATUS[now[1]]),
+    now[2] && h("span.chance", { title: "The chance that it is the target" }, now[2])]);
+}
+
+function whereabouts(c) {
+  const sheet = link("Team sheet", `/api/exports/print?candidate=${c.id}`, c.verdict === "found" ? ".primary" : "", { target: "_blank", rel: "noopener", title: "One page to print for a ground team" });
+  return h(".where", coordinates(c.written, ` · ± ${Math.ceil(c.error_m)} m`), h(".row", button(["Whole photo", h("kbd", "P")], openFrame, ".whole"), sheet));
+}
+
+function facts(c) {
+  return [
+    h("p.small", c.status === "marked" ? `Marked by a reviewer; in ${count(c.looks, "look")}.` : `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.`,
+      " North is up. Press a view for its whole photo.", c.views.length < c.looks && ` The clearest ${c.views.length} are shown.`,
+      !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " Outside the search area."), c.reopened && h("b", " A new alert since its verdict.")),
+    crops(c),
+  ];
+}
+
+function allDone() {
+  const weaker = queue().length;
+  return h(".empty", icon("review"), h("h1", state.search.candidates.length ? "No alert is waiting" : "Nothing stands out"),
+    h("p", "Hand the results to the incident map, or plan the next flight."),
+    h(".row.wrap", link("Export", "#export", ".primary"), link("Plan", "#plan"), weaker > 0 && button(`Look at ${count(weaker, "weaker candidate")}`, () => show(queue()[0]))));
+}
+
+export function build() {
+  [shown, wanted, saving, details, drafts, last, tab] = [null, undefined, false, new Map(), new Map(), "", "open"];
+  note = text("", { placeholder: "Note, kept with the verdict", ariaLabel: "Note", maxLength: 1000, oninput: () => drafts.set(shown.id, note.value) });
+  note.onkeydown = ({ key }) => {
+    if (key === "Enter" || key === "Escape") note.blur();
+    if (key === "Enter" && shown.verdict) attempt(() => judge(shown.verdict, true));
+  };
+  const share = () => [waiting().length, state.search.result?.unreviewed, last];
+  const stage = h("section.stage",
+    h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
+      iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
+    live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
+      () => (shown ? [whereabouts(shown), h(".scroll.stack", facts(shown))] : h(".scroll.stack", wanted === null && allDone()))),
+    h("footer",
+      live(share, ([left, held, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
+      h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
+        live(canUndo, (can) => button([icon("undo"), "Undo", h("kbd", "U")], takeBack, ".undo", { disabled: !can }))),
+      when(() => shown, h(".verdicts", VERDICTS.map(([kind, label, letter]) => button([label, h("kbd", letter)], () => judge(kind), `.${kind}`))))));
+  return [when(() => !state.search.result, nothingYet("There is nothing to review until some photos are scanned.")), when(() => state.search.result, h(".review", list(), stage))];
+}
+
+export function update(argument) {
+  if (!state.search.result || saving) return;
+  const asked = find(Number(argument)), entered = state.reviewing === null;
+  if (entered) state.reviewing = undefined;
+  if (asked && (entered || asked.id !== wanted)) attempt(() => show(asked));
+  else if (!asked && (entered || wanted !== null || waiting().length)) attempt(() => show(following(null)[0]));
+}

@@ -1,0 +1,31 @@
+// Making or opening a search.
+
+import { get, post, state } from "../api.js";
+import { attempt, button, card, field, fill, form, h, icon, link, more, submit, text } from "../dom.js";
+import { browse, pathField } from "../parts.js";
+
+export function build() {
+  const recent = h(".entries"), inside = pathField("Keep it in", "inside", "folder"), home = inside.querySelector("input");
+  const open = (path) => post("/open", { path });
+  attempt(async () => {
+    const found = await get("/searches");
+    home.value ||= found.home ?? "";
+    fill(recent, found.searches.slice(0, 6).map((each) => button([icon("map"), h("span", each.name)], () => open(each.path), ".entry", { title: each.path })),
+      !found.searches.length && h("p.small", "Your searches will be listed here."));
+  });
+  const folder = () => {
+    if (!home.value.trim()) throw new Error("Choose a folder to keep it in.");
+    return home.value;
+  };
+  return h(".welcome",
+    h("h1", "Where should we look next?"),
+    h("p.lead", "Give skysift the photos from a drone. It shows what stands out, how well each piece of ground was searched, and where to fly again."),
+    state.search && link([icon("left"), `Back to ${state.search.name}`], "#start"),
+    h(".choices",
+      card("New search", form(({ name }) => post("/new", { name, inside: folder() }),
+        field("Name", text("name", { required: true, maxLength: 80, placeholder: "North ridge, 14 June" })),
+        more("Where it is kept", inside), submit("Create"))),
+      card("Open a search", recent, button("Browse…", () => browse("Open a search", "search", open, home.value))),
+      card("First time?", h("p.small", "Practise on a drawn flight over a meadow, with people hidden in it."),
+        button("Start a practice search", () => post("/demo", { path: folder() })))));
+}

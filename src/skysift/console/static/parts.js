@@ -1,0 +1,87 @@
+// Pieces that several pages use.
+
+import { get, job, post, state } from "./api.js";
+import { attempt, button, check, copy, count, field, fill, h, icon, iconButton, live, number, select, sheet, text, when } from "./dom.js";
+import { pickOne, typed } from "./map.js";
+
+const NOTATIONS = [["dd", "Decimal degrees"], ["ddm", "Degrees, minutes"], ["utm", "UTM"], ["mgrs", "MGRS / USNG"]];
+export const TARGETS = [["person", "A missing person"], ["fawn", "Fawns (thermal)"], ["0.5", "Small objects, about 0.5 m"], ["4", "Vehicles or boats, about 4 m"]];
+export const DRAWINGS = ".geojson,.json,.kml,.kmz,.gpx";
+export const TERRAIN = ".tif,.tiff,.hgt,.asc,.dt0,.dt1,.dt2";
+
+/** A position in the team's notation. `written` has it in each. */
+export function coordinates(written, remark = "") {
+  return live(() => state.search.notation, (notation) => h(".coordinates",
+    h(".row", h("output", written[notation]), iconButton("copy", "Copy the position", () => copy(written[notation]))),
+    h(".row.small", select("", NOTATIONS, { value: notation, ariaLabel: "Format of positions", onchange: ({ target }) => attempt(() => post("/prefer", { notation: target.value })) }), `WGS 84${remark}`)));
+}
+
+/** Choose on the laptop's disks. `want` is "photos", "folder", "search", or the endings of a file. */
+export function browse(title, want, take, from = "") {
+  const endings = want.startsWith(".") ? want : "", files = want === "photos" ? ".jpg,.jpeg,.tif,.tiff,.png,.mp4,.mov,.m4v,.mkv,.ts,.mts,.avi" : endings;
+  const path = text("", { ariaLabel: "Path", onkeydown: ({ key }) => key === "Enter" && attempt(() => go(path.value)) });
+  const [places, up, list, foot] = [h(".places"), h("div"), h(".entries"), h("footer")];
+  const close = sheet(title, [h(".stack.padded", places, h(".row", up, path)), list, foot]);
+  const choose = async (entry) => (await take(entry.path), close());
+
+  async function go(to) {
+    const { chosen, here, up: parent, places: starts, listing } = await get("/folders", { path: to, endings: files });
+    if (chosen.kind === "file" && files) return choose(chosen);
+    const final = (entry) => entry.kind === "file" || (want === "search" && entry.kind === "search");
+    const found = [listing.photos && count(listing.photos, "photo"), listing.videos && count(listing.videos, "video")].filter(Boolean);
+    path.value = here.path;
+    fill(places, starts.map((entry) => button(entry.name, () => go(entry.path), ".chip", { title: entry.path })));
+    fill(up, parent && button([icon("left"), "Up"], () => go(parent)));
+    fill(list, listing.entries.map((entry) => button(
+      [icon({ folder: "start", search: "map", file: "file" }[entry.kind]), h("span", entry.name), entry.kind === "search" && h("span.badge", "Search")],
+      () => (final(entry) ? choose(entry) : go(entry.path)), ".entry")), !listing.entries.length && h("p.small.padded", "Nothing here to choose.")).scrollTop = 0;
+    const usable = want === "search" ? here.kind === "search" : !endings;
+    fill(foot, h("span.small", want === "photos" && `${found.join(" and ") || "No photos"} here. Folders inside are scanned too.`),
+      usable && button(want === "search" ? "Open this search" : "Use this folder", () => choose(here), ".primary"));
+  }
+  return go(from).catch(() => go(""));
+}
+
+export function pathField(label, name, want, hint, props = {}) {
+  const input = text(name, props);
+  const choose = button("Browse…", () => browse(label, want, (path) => (input.value = path), input.value));
+  return h(".field", h(".row.bottom", h("label", h("span", label), input), choose), hint && h("small", hint));
+}
+
+/** A position that is typed in any notation, or pressed on the map. */
+export function placeField(label, name, onplace, props = {}) {
+  const input = text(name, { placeholder: "46.57, 8.41 or UTM or MGRS", ...props });
+  input.onchange = () => input.value.trim() && attempt(async () => onplace((await get("/place", { text: input.value })).at, true));
+  const choose = button([icon("pin"), "On map"], () => pickOne(`Press the ${label.toLowerCase()}.`, (at) => {
+    input.value = typed(at);
+    onplace([at.lat, at.lng], false);
+  }));
+  return h(".field", h(".row.bottom", h("label", h("span", label), input), choose));
+}
+
+/** The progress of a job of this kind, or else how it ended. */
+export function progress(kind, stopped) {
+  return [
+    when(() => job(kind)?.state === "running", h(".progress",
+      live(() => job(kind)?.step, ([stage, done, total] = []) => [
+        h(".row.spread", h("b", stage), total > 0 && h("span.small", `${done} of ${total}`)),
+        h("progress", total > 0 ? { max: total, value: done } : {}),
+      ]),
+      kind !== "flight" && live(() => job(kind)?.cancelling, (going) => button(going ? "Stopping…" : "Cancel", () => post("/cancel"), "", { disabled: going })))),
+    live(() => [job(kind)?.id, job(kind)?.state], ([, ended]) => {
+      if (!ended || ended === "running") return null;
+      const notice = h(`p.notice.${{ done: "good", failed: "fault", cancelled: "warn" }[ended]}`, job(kind).message || stopped);
+      if (ended === "failed") requestAnimationFrame(() => notice.scrollIntoView({ block: "nearest" }));
+      return notice;
+    }),
+  ];
+}
+
+/** What a plan and a flight both need to know of the ground. */
+export const groundFields = () => [
+  pathField("Terrain file", "dem", TERRAIN, "An elevation model keeps the drone clear of rising ground."),
+  check("The ground is level with the launch point, so no terrain file is needed", { name: "flat" }),
+  h(".pair", field("Tallest obstacle (m)", number("obstacle_m", { value: 40, min: 0 })), field("Ceiling (m)", number("ceiling_m", { value: 120 }))),
+];
+
+export const nothingYet = (words) => h(".empty", icon("start"), h("p", words), h("a.button.primary", { href: "#start" }, "Go to Start"));

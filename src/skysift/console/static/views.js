@@ -1,0 +1,80 @@
+// The looks at one thing, side by side, and the whole frame behind each.
+
+import { poll, send, state } from "./api.js";
+import { button, clock, fill, form, h, iconButton, sheet, submit, text, toast } from "./dom.js";
+import { L, pin } from "./map.js";
+import { remember } from "./undo.js";
+
+const nameOf = (view) => (view.time_s == null ? view.name : `${clock(view.time_s)} ${view.name}`);
+
+/** `faint` sets apart the views in which nothing stood out. */
+export function crops({ views, side_m: side, bar_m: bar }, faint = true) {
+  return h(".crops", views.map((view, index) => button([
+    h("img", { src: view.jpeg, alt: `View from ${nameOf(view)}`, decoding: "sync" }),
+    h("span.bar", { style: { width: `${(100 * bar) / side}%` } }, `${bar} m`),
+    h("span.name", nameOf(view)),
+  ], () => showFrames(views, index), faint && !view.shown ? ".crop.faint" : ".crop", { title: "Open the whole photo" })));
+}
+
+/** A picture to pan and zoom, whose places are its pixels. */
+export function pictureMap(node) {
+  const map = L.map(node, { crs: L.CRS.Simple, minZoom: -6, maxZoom: 4, zoomSnap: 0, attributionControl: false, keyboard: false, doubleClickZoom: false });
+  const marks = L.layerGroup().addTo(map);
+  let picture;
+  return {
+    marks,
+    remove: () => map.remove(),
+    ring: ([x, y], classes = "") => pin([-y, x], h(`.ring${classes}`)).addTo(marks),
+    onPress: (take) => map.on("click", ({ latlng }) => picture.getBounds().contains(latlng) && take([latlng.lng, -latlng.lat])),
+    show(url, [width, height]) {
+      const bounds = [[-height, 0], [0, width]];
+      picture?.remove();
+      marks.clearLayers();
+      picture = L.imageOverlay(url, bounds).on("error", () => toast("That picture could not be loaded.", "fault")).addTo(map);
+      map.invalidateSize().fitBounds(bounds, { animate: false });
+    },
+  };
+}
+
+export function showFrames(views, index) {
+  const [title, node, foot] = [h("span"), h(".picture"), h("footer")];
+  const turn = (by) => show((index + by + views.length) % views.length);
+  const close = sheet(title, [node, foot], {
+    wide: true,
+    onclose: () => picture.remove(),
+    onkey: ({ key }) => {
+      const work = { arrowleft: () => turn(-1), arrowright: () => turn(1), p: close }[key.toLowerCase()];
+      work?.();
+      return work;
+    },
+  });
+  const picture = pictureMap(node);
+  let proposed;
+
+  function show(next) {
+    const view = views[(index = next)];
+    title.textContent = `${nameOf(view)} (${index + 1} of ${views.length})`;
+    picture.show(`/api/frames/${view.frame}?v=${state.search.key}`, view.size);
+    picture.ring([view.x_px, view.y_px]);
+    rest();
+  }
+
+  function rest() {
+    proposed?.remove();
+    fill(foot, h("span.small", "See something else? Press it to mark it."),
+      views.length > 1 && h(".row", iconButton("left", "Previous photo", () => turn(-1)), iconButton("right", "Next photo", () => turn(1))));
+  }
+
+  picture.onPress(([x_px, y_px]) => {
+    proposed?.remove();
+    proposed = picture.ring([x_px, y_px], ".new");
+    fill(foot, form(async ({ note }) => {
+      const marked = await send("/mark", { frame: views[index].frame, x_px, y_px, note });
+      remember(marked.verdict);
+      await poll();
+      close();
+      location.hash = `review/${marked.candidate}`;
+    }, h(".row", text("note", { placeholder: "What is it?", ariaLabel: "Note" }), submit("Mark it"), button("Cancel", rest))));
+  });
+  show(index);
+}

@@ -1,0 +1,103 @@
+"""A flight as a job of a desk."""
+
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, cast
+
+from skysift.errors import InputError, SkysiftError
+from skysift.export import layers
+from skysift.flight.orders import Order, Word
+from skysift.workflows.desk import Desk
+from skysift.workflows.jobs import Job
+from skysift.workflows.overview import Layer
+from skysift.workflows.tiles import Sheet
+
+if TYPE_CHECKING:
+    from skysift.flight.pictures import PictureEye
+    from skysift.workflows.fly_request import FlyRequest
+    from skysift.workflows.fly_session import Flown, Session
+
+
+class DeskFlight:
+    """It connects and checks at once, and arms only on `Word.GO`. Any thread may call it."""
+
+    def __init__(self, desk: Desk, request: "FlyRequest") -> None:
+        from skysift.workflows.fly_search import REHEARSAL
+
+        if request.simulated and not (desk.settings and desk.settings.world):
+            request = replace(
+                request, search=desk.folder / REHEARSAL
+            )  # even an empty search is meant for real
+        elif not request.simulated and desk.simulated:
+            raise InputError("This search is simulated; make another for a real flight.")
+        self.request = request
+        self.session: Session | None = None
+        self.flown: Flown | None = None
+        self._turn, self._heat = Lock(), dict[str, Layer]()
+        self.job = desk.start("flight", self._fly)
+
+    @property
+    def under_way(self) -> bool:
+        """Whether the control loop runs, with the drones on the ground or in the air."""
+        return self.job.running and self.session is not None and self.flown is None
+
+    def order(self, order: Order) -> None:
+        self._live().order(order)
+
+    def end(self, word: Word = Word.RETURN) -> None:
+        """Call the flight off, or bring it home, whatever stage it is at."""
+        with self._turn:
+            if self.session is None:
+                self.job.cancel()
+            elif self.under_way:
+                self.session.order(Order(word))
+
+    def capture(self, drone: int) -> Path:
+        return self._picture_eye(drone).capture()
+
+    def record(self, drone: int, on: bool) -> None:
+        self._picture_eye(drone).recording = on
+
+    def recording(self, drone: int) -> bool:
+        return not self.request.scores_only and self._picture_eye(drone).recording
+
+    def heat(self, key: str) -> Layer:
+        """The live map, drawn once for each `key` so that its tiles agree."""
+        assert self.session is not None
+        with self._turn:
+            if key not in self._heat:
+                values, grid = self.session.heat()
+                picture, ramp = layers.probability_colours(values, grid)
+                sheet = Sheet(picture, grid, self.session.projection)
+                self._heat = {key: Layer(sheet, layers.probability_legend(ramp, many=True))}
+            return self._heat[key]
+
+    def _live(self) -> "Session":
+        if self.session is None or not self.under_way:
+            raise InputError("No flight is under way.")
+        return self.session
+
+    def _picture_eye(self, drone: int) -> "PictureEye":
+        if self.request.scores_only:
+            raise InputError("This simulated flight has no pictures.")
+        return cast("PictureEye", self._live().eye(drone))
+
+    def _fly(self, job: Job) -> str:
+        job.progress("Connecting")
+        from skysift.workflows.flying import open_flight
+
+        with open_flight(self.request, job.progress) as session:
+            with self._turn:
+                job.progress("Flying")
+                self.session = session
+            self.flown = flown = session.run()
+            job.progress("Putting the flight on the map")
+            session.report()
+        if flown.failure:
+            raise SkysiftError(f"The search was cut short. {flown.failure}")
+        if not (flown.landed or self.request.watch_only):
+            raise SkysiftError("A drone was not seen to land. It was left to its pilot or its own return.")
+        if not flown.flight_s:
+            return "The flight was called off."
+        return f"The flight is over, after {flown.flight_s / 60:.1f} minutes and {flown.looks:,} looks."

@@ -1,0 +1,58 @@
+"""Scans as jobs of a desk."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from skysift.workflows.desk import DEMO_PHOTOS, Desk
+from skysift.workflows.jobs import Job
+
+if TYPE_CHECKING:
+    from skysift.search.scan import Request
+
+
+def start_scan(desk: Desk, request: "Request") -> Job:
+    def work(job: Job) -> str:
+        job.progress("Reading the tags")
+        from skysift.workflows.scanning import scan_and_report
+
+        with TemporaryDirectory() as scratch:
+            # An area that was set before any flight has not been checked against one.
+            first = desk.overview is None
+            asked = replace(request, options=desk.groundwork.options(Path(scratch))) if first else request
+            outcome, _ = scan_and_report(asked, desk.folder, progress=job.progress)
+        counts = {
+            "added": outcome.added,
+            "were here already": outcome.already_stored,
+            "skipped": len(outcome.skipped),
+        }
+        return f"Frames: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}."
+
+    return desk.start("scan", work)
+
+
+def start_finishing(desk: Desk) -> Job:
+    """Put on the map the frames that a stopped scan had read."""
+
+    def work(job: Job) -> str:
+        from skysift.search.options import Options
+        from skysift.workflows.updating import update_and_report
+
+        update_and_report(desk.folder, Options(), job.progress)
+        return "The frames that had been read are on the map."
+
+    return desk.start("scan", work)
+
+
+def start_demo(desk: Desk) -> Job:
+    (desk.folder / DEMO_PHOTOS).mkdir(exist_ok=True)
+
+    def work(job: Job) -> str:
+        job.progress("Drawing a flight")
+        from skysift.workflows.demo import run_demo
+
+        outcome, _ = run_demo(desk.folder, job.progress)
+        return f"Scanned {outcome.added + outcome.already_stored} drawn photos."
+
+    return desk.start("scan", work)

@@ -1,0 +1,114 @@
+"""A search at one moment, ready to be shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.export import layers
+from skysift.geo.projection import Projection
+from skysift.search import Search
+from skysift.search.assessment import Assessment
+from skysift.search.candidates import Candidate
+from skysift.search.records import Ground, Mosaic, Performance, Verdict
+from skysift.search.store import Store
+from skysift.search.verdicts import MARKED
+from skysift.workflows.tiles import CORNERS, Sheet
+
+
+@dataclass(frozen=True)
+class Layer:
+    sheet: Sheet
+    legend: layers.Legend
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    assessment: Assessment
+    verdicts: Mapping[int, Verdict]  # as they were just before it
+    performances: Mapping[int, Performance]
+    skipped: list[tuple[str, str]]
+    mosaics: str  # changes when a flight is drawn again
+    serial: int = field(default_factory=count().__next__)
+
+    @classmethod
+    def of(cls, search: Search) -> "Overview":
+        store = search.store
+        verdicts, assessment = store.all(Verdict), search.assess(finish=False)
+        sizes = store.query("SELECT id, length(data) FROM records WHERE kind = 'Mosaic' ORDER BY id")
+        return cls(
+            assessment, verdicts, store.all(Performance), search.skipped, f"{abs(hash(tuple(sizes))):x}"
+        )
+
+    def candidates(self, verdicts: Mapping[int, Verdict]) -> list[Candidate]:
+        """Return the candidates with these later verdicts, which are not in the probabilities yet."""
+        changed = {v.candidate for number, v in verdicts.items() if self.verdicts.get(number) != v}
+        latest = {v.candidate: v for v in verdicts.values() if v.candidate in changed and not v.undone}
+        return [_judged(c, latest.get(c.id)) if c.id in changed else c for c in self.assessment.candidates]
+
+    def pod_at(self, lat: float, lon: float) -> float:
+        a = self.assessment
+        cell = a.grid.cells_at(a.projection.east_north((lat, lon)))
+        return float(a.pod.ravel()[cell]) if cell >= 0 else 0.0
+
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        a = self.assessment
+        chance, chance_ramp = layers.probability_colours(a.probability, a.grid)
+        pod, pod_ramp = layers.pod_colours(a)
+        return {
+            "probability": Layer(
+                Sheet(chance, a.grid, a.projection), layers.probability_legend(chance_ramp, a.settings.many)
+            ),
+            "pod": Layer(Sheet(pod, a.grid, a.projection), layers.pod_legend(pod_ramp)),
+        }
+
+    @cached_property
+    def seen(self) -> tuple[float, float, NDArray]:
+        """The hectares in any frame, their mean POD, and the (2, 2) degrees of two opposite corners of them."""
+        a = self.assessment
+        seen = a.looks > 0
+        rows, columns = (np.flatnonzero(seen.any(axis=axis))[[0, -1]] for axis in (1, 0))
+        corners = a.projection.lat_lon(a.grid.centres_m(rows * a.grid.columns + columns))
+        return float(seen.sum()) * a.grid.cell_m**2 / 1e4, float(a.pod[seen].mean()), corners
+
+
+def _judged(candidate: Candidate, verdict: Verdict | None) -> Candidate:
+    """A verdict that was given on fewer looks than there are now leaves the candidate open, until it is assessed."""
+    if verdict is None or verdict.kind == MARKED:
+        return replace(candidate, verdict=None, note=verdict.note if verdict else "")
+    covers = verdict.kind == "found" or set(verdict.frames) >= set(candidate.frames)
+    return replace(
+        candidate, verdict=verdict.kind if covers else None, note=verdict.note, reopened=not covers
+    )
+
+
+def mosaics_of(store: Store, projection: Projection) -> list[Sheet]:
+    return [Sheet.of_mosaic(mosaic, projection) for mosaic in store.all(Mosaic).values()]
+
+
+def tracks_of(store: Store, projection: Projection) -> list[NDArray]:
+    """Return each flight's (frames, 2) degrees, from which its frames were taken."""
+    flights = ([p.camera.position_m for p in ground.placed.values()] for ground in store.all(Ground).values())
+    return [projection.lat_lon(np.array(positions_m)) for positions_m in flights if positions_m]
+
+
+def footprints_of(store: Store, projection: Projection) -> list[NDArray]:
+    """Return each frame's outline on the ground, as (n, 2) degrees. Sky is left out of it."""
+    from shapely import MultiPoint, get_coordinates
+
+    from skysift.search.looks import footprint  # slow to import
+
+    outlines = []
+    for ground in store.all(Ground).values():
+        for camera in (placement.camera for placement in ground.placed.values()):
+            points_m = ground.terrain.ground_from_pixels(
+                camera, CORNERS * (camera.lens.width, camera.lens.height)
+            )
+            if not np.isfinite(points_m).all():
+                points_m = get_coordinates(MultiPoint(footprint(camera, ground.terrain)).convex_hull)
+            outlines.append(projection.lat_lon(points_m))
+    return outlines

@@ -1,0 +1,39 @@
+"""How a team likes to see one search. None of it changes a result."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from skysift.errors import SearchError
+from skysift.export.wording import NOTATIONS
+from skysift.files import replacing
+
+FILE_NAME = "console.json"
+Notation = Literal["dd", "ddm", "utm", "mgrs"]
+
+
+class Preferences(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    notation: Notation = "dd"
+    base_map: Path | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Preferences":
+        path = folder / FILE_NAME
+        try:
+            return cls.model_validate_json(path.read_text("utf-8-sig", "replace")) if path.exists() else cls()
+        except ValidationError:
+            raise SearchError(
+                f"{path} is damaged, or from a newer skysift. Delete it: it holds only the choice of base map "
+                "and of coordinates."
+            ) from None
+
+    def write(self, folder: Path) -> None:
+        with replacing(folder / FILE_NAME) as scratch:
+            scratch.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def written(lat: float, lon: float) -> dict[str, str]:
+    """Return a place in every notation."""
+    return {name: write(lat, lon) for name, (_, write) in NOTATIONS.items()}
