@@ -24,7 +24,7 @@ class Passes:
 
     @classmethod
     def of(cls, sensing: Sensing, limits: Limits) -> "Passes":
-        heights_m = _heights_m(sensing, limits)
+        heights_m = heights_to_try(sensing, limits, HEIGHT_STEP)
         shift = np.array([mode.shift(heights_m) for mode in sensing.modes]).clip(0)
         steps_m = np.array([mode.interval_s for mode in sensing.modes]) * limits.speed_m_s
         looks = 2 * sensing.half_view[1] * heights_m / steps_m[:, None]
@@ -40,13 +40,14 @@ class Passes:
         return np.array([[each.chance_to_see(height_m) for height_m in heights_m] for each in visibilities])
 
 
-def _heights_m(sensing: Sensing, limits: Limits) -> NDArray:
+def heights_to_try(sensing: Sensing, limits: Limits, step: float) -> NDArray:
+    """Return the floor, the ceiling, the heights just under each visibility, and others at most `step` times apart."""
     low_m, high_m = limits.lowest_m, limits.highest_m
     edges_m = {height_m - BELOW_M for mode in sensing.modes for height_m in mode.visibility.heights_m}
     fixed_m = sorted({low_m, high_m, *(edge_m for edge_m in edges_m if low_m < edge_m < high_m)})
     heights_m = [low_m]
     for top_m in fixed_m[1:]:
-        steps = math.ceil(math.log(top_m / heights_m[-1]) / math.log(HEIGHT_STEP))
+        steps = math.ceil(math.log(top_m / heights_m[-1]) / math.log(step))
         heights_m += np.geomspace(heights_m[-1], top_m, steps + 1)[1:].tolist()
     return np.array(heights_m)
 

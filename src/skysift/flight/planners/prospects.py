@@ -19,7 +19,7 @@ from skysift.flight.planners.worth import (
     separation,
 )
 
-BLOCKS_A_SWATH = 4.0
+BLOCKS_A_SWATH = 3.5
 LEAD_CHANCE, LEAD_LIFT = 0.02, 10.0  # a lead is this likely, and this many times as likely as the mean prior
 MOST_LEADS, PAST_VIEWS = 10, 12
 # However small the prior, a cell whose own looks give this log ratio is found: an operator is looking at it by then.
@@ -102,6 +102,13 @@ class Prospector:
         return Prospects(
             gain, *grid.bounds_m[:2], block_m, leads[kept], seeing[kept], np.empty(0), self._tables[1]
         )
+
+    def best_lane(self, height_m: float | None = None) -> tuple[int, float]:
+        """Return the mode, and unless it is given the height, at which a metre of lane gains most."""
+        heights_m = self.passes.heights_m
+        lanes = self.prospects().gain.sum(axis=(2, 3)) * heights_m
+        level = lanes.max(axis=0).argmax() if height_m is None else np.abs(heights_m - height_m).argmin()
+        return int(lanes[:, level].argmax()), height_m or float(heights_m[level])
 
     def near(self, prospects: Prospects, place_m: NDArray, reach_m: float) -> Prospects:
         """Keep the leads that matter most to a drone here, and add the places from which they were seen."""

@@ -23,7 +23,7 @@ from skysift.flight.planners.prospects import (
 from skysift.flight.planners.worth import entry, gain_of, kernel, separation
 
 LEVEL, MODE, STOP = 2, 3, 4  # a route's columns, after east and north
-TWICE = 1.15  # any number of passes in one route gain this many times what the first does
+TWICE = 1.15  # any number of passes in one route gain this many times what the first does, or what the lowest would
 AHEAD = (
     0.5  # a cell gives its gain when it is this share of the way from the camera to the picture's front edge
 )
@@ -192,9 +192,10 @@ def _sweep(
             cover = min(half - across, 1.0) * (min(along + 0.5, length) - max(along - 0.5, 0.0))
             whole = gain[mode, level, row, column]
             mine = ground[row, column, MINE] if ground[row, column, TURN] == turn else 0.0
-            new = max(min(cover * whole, TWICE * whole - mine), 0.0)
+            most = min(TWICE * whole, max(gain[mode, 0, row, column], whole))
+            new = max(min(cover * whole, most - mine), 0.0)
             ground[row, column, MINE], ground[row, column, TURN] = mine + new, turn
-            free = max(min(new, TWICE * whole - mine - ground[row, column, THEIRS]), 0.0)
+            free = max(min(new, most - mine - ground[row, column, THEIRS]), 0.0)
             worth = discount - fading * along
             # What another drone means to see is still worth seeing sooner.
             value += free * worth + (new - free) * max(worth - ground[row, column, THEIR_DISCOUNT], 0.0)
