@@ -107,6 +107,13 @@ def test_a_refused_go_does_not_arm_later_but_a_patient_one_does():
     assert rig.wait(1).frame.armed
 
 
+def test_a_return_before_it_has_armed_ends_the_flight():
+    rig = Rig()
+    rig.vehicles[0].take_off = lambda up_m: None
+    rig.tell(Word.GO).tell(Word.RETURN).wait(10)
+    assert rig.flight.over() and rig.flight.landed
+
+
 @pytest.mark.parametrize("change", [{"home_m": np.array([5.0, 0, 0])}, {"return_height_m": 90.0}])
 def test_drones_that_could_meet_do_not_arm(change):
     rig = Rig(Aim(0, 300, 40), Aim(300, 0, 40))

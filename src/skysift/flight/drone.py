@@ -60,7 +60,7 @@ class Drone:
 
     @property
     def done(self) -> bool:
-        return self.phase == Phase.LANDED or (self.has_flown and self.silent_s > GONE_S)
+        return self.phase == Phase.LANDED or self.silent_s > GONE_S
 
     @property
     def looking(self) -> bool:
@@ -123,8 +123,12 @@ class Drone:
 
     def steer_to(self, aim_m: NDArray) -> None:
         self._take_the_helm()
-        self._aim_m = aim_m
-        self.enter(Phase.MANUAL)
+        self._aim_m, limits = aim_m, self.guard.limits
+        legal = (
+            limits.airspace.holds(aim_m[None])[0]
+            and limits.lowest_m - SLACK_M <= aim_m[2] <= limits.highest_m
+        )
+        self.enter(Phase.MANUAL, "" if legal else "it goes only as far as the fence, floor and ceiling allow")
 
     def go_home(self, reason: str) -> None:
         if self.phase in (*NOT_OURS, Phase.HOMING, Phase.RETURNING, Phase.LANDING):
@@ -160,6 +164,8 @@ class Drone:
         if self.has_flown and not state.armed:
             if self.phase != Phase.LANDED:
                 self.enter(Phase.LANDED)
+        elif self._stayed_down():
+            self.enter(Phase.READY, "it did not take off")
         elif self.phase in NOT_OURS:
             return
         elif state.overridden:
@@ -173,7 +179,7 @@ class Drone:
 
     def steer(self, others: Sequence[Geometry], intruders_m: Sequence[NDArray]) -> None:
         """Send the next setpoint. `intruders_m` are the drones that nobody keeps away from this one."""
-        if self.phase not in GUIDED or self.silent_s > STALE_S:
+        if self.phase not in GUIDED or self.silent_s > STALE_S or not self.state.armed:
             return
         here_m, aim_m = self.state.position_m, self._aim()
         if self.phase not in GUIDED:
@@ -193,6 +199,11 @@ class Drone:
 
     def _height_m(self) -> float:
         return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
+
+    def _stayed_down(self) -> bool:
+        """Whether a take-off was broken off before it armed. An arming command may still be on its way."""
+        begun = self.phase not in (Phase.READY, Phase.WATCHED, Phase.CLIMBING)
+        return begun and not self.has_flown and self.state.time_s - self._entered_s > LOST_S
 
     def _take_the_helm(self) -> None:
         if self.phase not in GUIDED:

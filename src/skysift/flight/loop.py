@@ -82,7 +82,7 @@ class Flight:
 
     @property
     def landed(self) -> bool:
-        return all(not drone.state.armed for drone in self.drones)
+        return all(drone.phase in (Phase.READY, Phase.LANDED) for drone in self.drones)
 
     def tell(self, text: str) -> None:
         self.events.append((self.flight_s, text))
