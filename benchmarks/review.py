@@ -47,13 +47,16 @@ def stored_side_by_side(folder, scratch):
 
 
 def timed(what, work, items=(None,), pause_s=0.0):
-    took = []
+    took, cpu_s = [], time.process_time()
     for item in items:
         started = time.perf_counter()
         work(item)
         took.append(1000 * (time.perf_counter() - started))
         time.sleep(pause_s)
-    print(f"{what}: median {np.median(took):.0f} ms, worst {max(took):.0f} ms of {len(took)}", flush=True)
+    cpu_ms = 1000 * (time.process_time() - cpu_s) / len(took)
+    print(
+        f"{what}: median {np.median(took):.0f} ms, worst {max(took):.0f} ms of {len(took)}; {cpu_ms:.0f} ms of CPU each"
+    )
 
 
 def main():

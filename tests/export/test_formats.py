@@ -19,6 +19,7 @@ from skysift import Search
 from skysift.errors import InputError
 from skysift.export import layers, sheets
 from skysift.export.formats import FORMATS, export, format_for
+from skysift.export.gpx import gpx_waypoints
 from skysift.export.handover import Handover
 from skysift.export.kmz import in_degrees
 from skysift.export.shapes import shapes_of
@@ -221,7 +222,7 @@ def test_a_ground_teams_page_has_the_place_the_way_there_and_the_pictures(review
     )
 
 
-def test_only_so_many_unreviewed_alerts_get_a_page_and_the_summary_says_so(reviewed, monkeypatch):
+def test_only_so_many_unreviewed_alerts_go_out_and_the_file_says_so(reviewed, monkeypatch):
     a = reviewed.assess()
     alerts = [replace(c, alert=c.alert or c.status == "weak") for c in a.candidates]
     handover, waiting = (
@@ -229,8 +230,11 @@ def test_only_so_many_unreviewed_alerts_get_a_page_and_the_summary_says_so(revie
         sum(c.status == "alert" for c in alerts),
     )
     monkeypatch.setattr(sheets, "MOST_UNREVIEWED", 1)
-    assert [c.status for c in sheets.on_paper(handover)] == ["clue", "marked", "alert"]
-    assert f"{waiting - 1} less likely alerts have no page" in sheets.printed_pages(handover).decode()
+    assert [c.status for c in handover.best(1)] == ["clue", "marked", "alert"]
+    assert f"{waiting - 1} less likely alerts are left out" in sheets.printed_pages(handover).decode()
+    monkeypatch.setattr("skysift.export.handover.MOST_MARKERS", 2)
+    points = gpx_waypoints(replace(handover)).decode()
+    assert points.count("<wpt") == 4 and f"{waiting - 2} less likely alerts are left out" in points
 
 
 def test_a_spreadsheet_runs_nothing_and_gives_a_mark_no_probability(reviewed, tmp_path):

@@ -10,11 +10,11 @@ from pathlib import Path
 from skysift.errors import InputError
 from skysift.export.caltopo import caltopo_json
 from skysift.export.gpx import gpx_waypoints
-from skysift.export.handover import Handover
+from skysift.export.handover import MOST_MARKERS, Handover
 from skysift.export.kmz import search_kmz
 from skysift.export.outputs import write_bytes, write_map
 from skysift.export.report import report_page
-from skysift.export.sheets import printed_pages
+from skysift.export.sheets import MOST_UNREVIEWED, printed_pages
 from skysift.export.tables import CANDIDATE_COLUMNS, SEGMENT_COLUMNS, candidate_table, segment_table
 from skysift.export.tak import data_package
 from skysift.export.wording import STAMP
@@ -32,6 +32,7 @@ class Format:
     title: str
     description: str
     write: Writer
+    most_unreviewed: int | None = None  # where it does not hold every candidate
 
 
 def _file(render: Callable[[Handover], bytes]) -> Writer:
@@ -52,6 +53,7 @@ FORMATS = {
             "CalTopo",
             "Markers, segments and coverage. In CalTopo, choose Import.",
             _file(caltopo_json),
+            MOST_MARKERS,
         ),
         Format(
             "print",
@@ -59,6 +61,7 @@ FORMATS = {
             "Pages for ground teams",
             "A summary, then one page for each candidate. Open it and print.",
             _file(printed_pages),
+            MOST_UNREVIEWED,
         ),
         Format(
             "kmz",
@@ -66,6 +69,7 @@ FORMATS = {
             "Google Earth",
             "Markers with their pictures, over the photos and the maps.",
             _file(search_kmz),
+            MOST_MARKERS,
         ),
         Format(
             "gpx",
@@ -73,6 +77,7 @@ FORMATS = {
             "Handheld GPS",
             "A waypoint for each candidate, for a GPS unit or a phone's map.",
             _file(gpx_waypoints),
+            MOST_MARKERS,
         ),
         Format(
             "tak",
@@ -80,6 +85,7 @@ FORMATS = {
             "ATAK",
             "Cursor-on-Target markers with pictures. Import the zip as it is.",
             _file(data_package),
+            MOST_MARKERS,
         ),
         Format(
             "csv",

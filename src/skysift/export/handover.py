@@ -19,6 +19,7 @@ from skysift.search.assumptions import Assumptions
 from skysift.search.candidates import Candidate
 from skysift.search.records import Frame, View
 
+MOST_MARKERS = 100  # of candidates that nobody has looked at; more would bury an incident map
 SIMULATED = "SIMULATED: this is not a real search. Send nobody to these places."
 BEHIND = "A scan or a flight was still at work, so some frames or test objects are not counted here."
 
@@ -75,10 +76,27 @@ class Handover:
         return [c for c in self.assessment.candidates if self.numbers is None or c.id in self.numbers]
 
     @cached_property
-    def markers(self) -> list[Candidate]:
+    def wanted(self) -> list[Candidate]:
         """Those asked for, or else those that a team might walk to. What a person has seen comes first."""
         chosen = [c for c in self.listed if self.numbers or c.urgent or c.verdict in ("found", "clue")]
         return sorted(chosen, key=lambda c: list(KINDS).index(c.status))
+
+    def best(self, most_unreviewed: int) -> list[Candidate]:
+        unreviewed = [c for c in self.listed if c.urgent and not (c.mark or self.numbers)]
+        left_out = {c.id for c in unreviewed[most_unreviewed:]}
+        return [c for c in self.wanted if c.id not in left_out]
+
+    @cached_property
+    def markers(self) -> list[Candidate]:
+        return self.best(MOST_MARKERS)
+
+    def left_out(self, kept: Sequence[Candidate]) -> str:
+        count = len(self.wanted) - len(kept)
+        return (
+            f"{count} less likely alerts are left out; review them first, or export them by number."
+            if count
+            else ""
+        )
 
     @cached_property
     def frames(self) -> dict[int, Frame]:
@@ -104,13 +122,16 @@ class Handover:
     def warnings(self) -> list[str]:
         return [SIMULATED] * self.simulated + [BEHIND] * self.assessment.behind
 
+    @cached_property
+    def source(self) -> str:
+        """The last line of everything on a map."""
+        target, when = self.assessment.settings.target.name, f"{self.time:%Y-%m-%d %H:%M} UTC"
+        parts = [f"Drone search {self.name}, target {target}, as of {when}.", self.left_out(self.markers)]
+        return " ".join(filter(None, [*parts, BEHIND * self.assessment.behind]))
+
     @property
     def about(self) -> list[str]:
-        target = self.assessment.settings.target.name
-        return [
-            *self.warnings,
-            f"Drone search {self.name}, target {target}, as of {self.time:%Y-%m-%d %H:%M} UTC.",
-        ]
+        return [*[SIMULATED] * self.simulated, self.source]
 
     def identity(self, part: object) -> str:
         """Return a UUID that is the same in each export of this search, wherever its folder is."""
@@ -142,7 +163,7 @@ class Handover:
             self.place(c.lat, c.lon),
             f"Within {math.ceil(c.error_m)} m, 19 times in 20.",
             *filter(None, [self.bearing(c)]),
-            self.about[-1],
+            self.source,
         ]
 
     @cached_property

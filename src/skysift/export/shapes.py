@@ -133,7 +133,7 @@ def _coverage(handover: Handover) -> Iterator[Shape]:
 
 def _provisional(handover: Handover) -> list[str]:
     waiting = any(c.status == "alert" for c in handover.assessment.candidates)
-    return ["Provisional until the alerts are reviewed."] * waiting + handover.about[handover.simulated :]
+    return ["Provisional until the alerts are reviewed."] * waiting + [handover.source]
 
 
 def _outlines(mask: NDArray, grid: Grid, least_hole_m2: float) -> list[Polygon]:

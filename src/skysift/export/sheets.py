@@ -30,15 +30,9 @@ class Sheet:
     segments: list[str]  # those that it lies in
 
 
-def on_paper(handover: Handover) -> list[Candidate]:
-    """Return the candidates that get a page."""
-    unreviewed = [c for c in handover.markers if not (c.verdict or c.mark or handover.numbers)]
-    left_out = {c.id for c in unreviewed[MOST_UNREVIEWED:]}
-    return [c for c in handover.markers if c.id not in left_out]
-
-
 def printed_pages(handover: Handover) -> bytes:
     a, values, origin = handover.assessment, overview(handover), handover.origin
+    kept = handover.best(MOST_UNREVIEWED)
     x, y, width, height = values["home"]
     corners, origin_m = [(x, y), (x + width, y + height)], None
     if origin:
@@ -50,8 +44,9 @@ def printed_pages(handover: Handover) -> bytes:
     return render(
         "sheets.html",
         **values,
-        sheets=[_sheet(handover, c) for c in on_paper(handover)],
+        sheets=[_sheet(handover, c) for c in kept],
         gaps=layers.gap_layer(layers.gaps(a) & (a.looks > 0), a.grid),
+        left_out=handover.left_out(kept),
         notations=NOTATIONS,
         origin_m=origin_m,
         middle=((np.min(corners, axis=0) + np.max(corners, axis=0)) / 2).tolist(),

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from skysift.errors import InputError
+from skysift.search.packing import unpack
 from skysift.search.records import Verdict
 from skysift.search.store import Store
 
@@ -35,7 +37,14 @@ def now() -> str:
 
 def standing(store: Store) -> dict[int, Verdict]:
     """Return the verdicts that were not undone, oldest first."""
-    return {number: verdict for number, verdict in store.all(Verdict).items() if not verdict.undone}
+    rows = store.query("SELECT id, data FROM records WHERE kind = ? ORDER BY id", Verdict.__name__)
+    return {number: verdict for number, data in rows if not (verdict := _unpacked(data)).undone}
+
+
+@lru_cache(maxsize=50_000)
+def _unpacked(data: bytes) -> Verdict:
+    """Each verdict reads the earlier ones, and the thousandth must be as quick as the first."""
+    return unpack(Verdict, data)
 
 
 def record(store: Store, verdicts: list[Verdict]) -> list[int]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from skysift.export.formats import FORMATS, Format, check_destination, format_for, format_named
+from skysift.export.formats import Format, check_destination, format_for, format_named
 from skysift.export.handover import Handover
 from skysift.export.outputs import write_outputs
-from skysift.export.sheets import on_paper
 from skysift.progress import Progress
 from skysift.search import Search
 from skysift.search.assessment import Assessment
@@ -47,8 +46,7 @@ def export_files(
         for path, chosen in files.items():
             chosen.write(handover, path)
     warnings = handover.warnings
-    if FORMATS["print"] in files.values() and (left_out := len(handover.markers) - len(on_paper(handover))):
-        warnings.append(
-            f"{left_out} less likely alerts got no page. Review them first, or name them with --only."
-        )
+    for path, chosen in files.items():
+        if chosen.most_unreviewed and (left_out := handover.left_out(handover.best(chosen.most_unreviewed))):
+            warnings.append(f"{path}: {left_out}")
     return Written(files, warnings)
