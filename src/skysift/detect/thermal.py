@@ -39,7 +39,7 @@ def recognise(picture: NDArray, tagged_thermal: bool | None, size: tuple[int, in
         soft = noise_of(grey) < SOFT * texture_of(grey)
         thermal = sensor_sized or (soft and (long, short) in SHARED_SIZES)
         return Kind(thermal, sure=soft == sensor_sized)
-    if tagged_thermal is False:
+    if tagged_thermal is False or not (tagged_thermal or _is_saturated(picture)):
         return Kind(thermal=False, sure=True)
     fit = fit_palette(picture)
     if tagged_thermal or _is_painted(picture, fit, sensor_sized):
@@ -52,11 +52,15 @@ def _is_grey(picture: NDArray) -> bool:
     return max(cv2.norm(blue, green, cv2.NORM_INF), cv2.norm(red, green, cv2.NORM_INF)) <= GREY_WITHIN
 
 
+def _is_saturated(picture: NDArray) -> bool:
+    """Palettes are saturated nearly everywhere. Snow, sand and water are not."""
+    _, saturation, value = cv2.split(cv2.cvtColor(picture[::2, ::2], cv2.COLOR_BGR2HSV))
+    return bool(((saturation > 120) | (value < 30)).mean() >= 0.7)
+
+
 def _is_painted(picture: NDArray, fit: Fit, sensor_sized: bool) -> bool:
-    """Palettes are saturated nearly everywhere, and pass through several hues. Snow, sand and water do not."""
+    """Palettes pass through several hues."""
     hue, saturation, value = cv2.split(cv2.cvtColor(picture[::2, ::2], cv2.COLOR_BGR2HSV))
-    if ((saturation > 120) | (value < 30)).mean() < 0.7:
-        return False
     if sensor_sized and fit.palette.name != UNKNOWN:  # featureless ground uses little of a palette
         return fit.error < 1.7 * PALETTE_ERROR and fit.span > 0.2
     hues = np.unique(hue[(saturation > 140) & (value > 70)] // 10)

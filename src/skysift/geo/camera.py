@@ -69,8 +69,7 @@ class Lens:
 
     def lattice(self, count: int) -> NDArray:
         """Return (count * count, 2) pixels spread from corner to corner, row by row."""
-        x, y = np.meshgrid(np.linspace(0, self.width, count), np.linspace(0, self.height, count))
-        return np.column_stack([x.ravel(), y.ravel()])
+        return np.indices((count, count))[::-1].reshape(2, -1).T / (count - 1) * (self.width, self.height)
 
     def _distortion(self, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         r2 = x * x + y * y

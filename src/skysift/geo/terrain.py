@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import map_coordinates
 
 from skysift.geo.camera import Camera
 from skysift.geo.grid import Grid
@@ -36,8 +37,11 @@ class Terrain:
         return cells, np.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], axis=-1)
 
     def height_at(self, points_m: NDArray) -> NDArray:
-        cells, weights = self.corners(points_m)
-        return np.einsum("...i,...i", self.height_m.ravel()[cells], weights)
+        grid, east_m, north_m = self.grid, points_m[..., 0].ravel(), points_m[..., 1].ravel()
+        at = np.array([grid.north - 0.5 - north_m / grid.cell_m, east_m / grid.cell_m - grid.west - 0.5])
+        at = np.fmin(np.fmax(at, 0), [[grid.rows - 1], [grid.columns - 1]])
+        heights_m = map_coordinates(self.height_m, at, float, order=1, mode="nearest")
+        return heights_m.reshape(points_m.shape[:-1])[()]
 
     def drape(self, points_m: NDArray) -> NDArray:
         """Return (..., 3) points on the ground for (..., 2) points."""
