@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sitl", type=Path, help="ArduCopter's SITL program, for tests/mavlink/test_sitl.py")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real flights and format samples. CI must have it."""

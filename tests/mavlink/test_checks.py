@@ -36,7 +36,7 @@ WRONG = {
     "ardupilot": [
         *[("FS_GCS_ENABLE", 5), ("FS_GCS_TIMEOUT", 60), ("FS_OPTIONS", 8), ("MAV_GCS_SYSID_HI", 255)],
         *[("RTL_ALT", 13000), ("RTL_ALT_TYPE", 1), ("RTL_ALT_FINAL", 500), ("RTL_CLIMB_MIN", 1000)],
-        *[("RTL_CONE_SLOPE", 1), ("RALLY_TOTAL", 1), ("GUID_OPTIONS", 64), ("BATT_LOW_VOLT", 0)],
+        *[("RTL_CONE_SLOPE", 1), ("RALLY_TOTAL", 1), ("GUID_OPTIONS", 64), ("BATT_LOW_VOLT", 7)],
         *[("FENCE_TYPE", 4), ("FENCE_TYPE", 15), ("FENCE_ACTION", 0), ("BATT_FS_LOW_ACT", 1)],
     ],
     "px4": [("COM_OBL_ACT", 0), ("COM_OF_LOSS_T", 30.0), ("RTL_TYPE", 2), ("RTL_LAND_DELAY", -1.0)],

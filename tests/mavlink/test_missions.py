@@ -20,7 +20,7 @@ WAYPOINTS = """QGC WPL 110
 
 
 @pytest.fixture
-def plan(tmp_path):
+def mission(tmp_path):
     return write_plan(tmp_path / "route.plan", ROUTE_M)
 
 
@@ -32,10 +32,10 @@ def test_an_upload_survives_a_poor_radio(bench, kind, seed, tmp_path):
     assert_allclose([(*PLANE.east_north((at.x / 1e7, at.y / 1e7)), at.z) for at in held], route_m, atol=0.02)
 
 
-def test_a_mission_is_flown_held_and_continued_and_its_own_return_is_no_override(bench, kind, plan):
+def test_a_mission_is_flown_held_and_continued_and_its_own_return_is_no_override(bench, kind, mission):
     rig = bench(kind, **POOR)
     vehicle, track_m = rig.connect(), []
-    vehicle.upload(plan)
+    vehicle.upload(mission)
     rig.others.append(lambda: track_m.append(rig.frame.position_m))
     rig.run(1)
     vehicle.start_mission()
@@ -48,10 +48,10 @@ def test_a_mission_is_flown_held_and_continued_and_its_own_return_is_no_override
 
 
 @pytest.mark.parametrize("trouble", ["pilot", "home"])
-def test_a_mission_is_given_up_for_a_pilot_s_return_or_a_moved_home(bench, kind, plan, trouble):
+def test_a_mission_is_given_up_for_a_pilot_s_return_or_a_moved_home(bench, kind, mission, trouble):
     rig = bench(kind)
     vehicle = rig.connect()
-    vehicle.upload(plan)
+    vehicle.upload(mission)
     vehicle.start_mission()
     rig.run(20, until=lambda state: state.position_m[0] > 5)
     if trouble == "pilot":
@@ -75,13 +75,13 @@ def test_a_mission_is_given_up_for_a_pilot_s_return_or_a_moved_home(bench, kind,
         (lambda rig: setattr(rig.radio, "up", False), "stopped answering"),
     ],
 )
-def test_a_mission_that_did_not_arrive_whole_is_not_flown(bench, kind, plan, spoil, words):
+def test_a_mission_that_did_not_arrive_whole_is_not_flown(bench, kind, mission, spoil, words):
     rig = bench(kind)
     vehicle = rig.connect()
-    vehicle.upload(plan)
+    vehicle.upload(mission)
     rig.others.append(lambda: spoil(rig))
     with pytest.raises(LinkError, match=words):
-        vehicle.upload(plan)
+        vehicle.upload(mission)
     vehicle.start_mission()
     state = rig.run(3)
     assert not state.armed and "No mission" in state.refusal
@@ -110,12 +110,12 @@ def test_a_waypoint_list_is_read_without_its_home(tmp_path, encoding):
         (-1, {"command": 206}, "return"),
     ],
 )
-def test_a_path_that_cannot_be_vouched_for_is_refused(plan, index, change, words):
-    document = json.loads(plan.read_text())
+def test_a_path_that_cannot_be_vouched_for_is_refused(mission, index, change, words):
+    document = json.loads(mission.read_text())
     document["mission"]["items"][index] |= change
-    plan.write_text(json.dumps(document))
+    mission.write_text(json.dumps(document))
     with pytest.raises(InputError, match=rf"route\.plan: .*{words}"):
-        mission_points(plan)
+        mission_points(mission)
 
 
 @pytest.mark.parametrize(

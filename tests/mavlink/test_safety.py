@@ -32,6 +32,17 @@ def test_after_a_takeover_only_the_heartbeat_goes_on_until_the_hand_back(bench, 
     assert not rig.fly_to((0, 10, 12)).overridden
 
 
+def test_a_switch_on_the_ground_calls_the_take_off_off(bench, kind):
+    rig = bench(kind)
+    vehicle, rig.radio.up = rig.connect(), False
+    vehicle.take_off(10)
+    rig.mock.switch(Autopilot.LAND)
+    rig.run(0.5)
+    rig.radio.up = True
+    state = rig.run(6)
+    assert (state.armed, state.overridden, state.mode) == (False, False, "LAND") and "LAND" in state.refusal
+
+
 def test_an_override_stands_when_the_pilot_switches_back(bench):
     rig = bench("ardupilot")
     rig.aloft()

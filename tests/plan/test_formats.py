@@ -13,6 +13,7 @@ from pymavlink import mavwp
 from pymavlink.dialects.v20 import common as mavlink
 
 from skysift.errors import InputError
+from skysift.flight.autopilot import mission_points
 
 AREA = shapely.box(-60, -60, 500, 400) - shapely.box(150, 100, 300, 500)
 ENDINGS = ("plan", "waypoints", "kmz", "csv", "kml", "gpx", "geojson")
@@ -75,6 +76,12 @@ def test_qgc_plan(written, data):
     assert outside.area == pytest.approx(1600, abs=1) and inside.area < 1.3 * AREA.convex_hull.area
     homeward = shapely.MultiLineString([[(0, 0), place] for place in metres(places)[1:-1]])
     assert inside.covers(AREA.buffer(10)) and inside.covers(homeward)
+
+
+@pytest.mark.parametrize("name", ["m.plan", "m.waypoints"])
+def test_a_flight_can_read_the_mission(written, name):
+    points = mission_points(written[0] / name)[1:]
+    assert_route(points[:, :2], points[:, 2], written[1])
 
 
 def test_mission_planner_waypoints(written):

@@ -30,8 +30,10 @@ def mission_items(mission: Mission) -> list[Item]:
     def do(command: int, *params: float) -> Item:
         return Item(command, NO_PLACE, (*params, *[0] * (7 - len(params))))
 
+    # ArduPilot reads a height of exactly zero, as over a valley, as "stay level".
     places = [
-        (*at, height) for at, height in zip(mission.lat_lon.tolist(), mission.heights_m.tolist(), strict=True)
+        (*at, height or 0.1)
+        for at, height in zip(mission.lat_lon.tolist(), mission.heights_m.tolist(), strict=True)
     ]
     items = [
         Item(TAKE_OFF, ABOVE_HOME, (0, 0, 0, None, *places[0])),

@@ -90,14 +90,14 @@ class Link:
             self.target = source
         if self.target == (0, 0) or source[0] != self.target[0]:
             return
-        if getattr(message, "target_system", 0) not in (0, self.system_id):
-            return
         if source == self.target:
             self._port.keep_peer()
             self.superseded = self._out_of_order(kind, message.get_seq())
         elif kind.startswith(("GIMBAL_", "MOUNT_")):
             self.superseded = False
         else:
+            return
+        if getattr(message, "target_system", 0) not in (0, self.system_id):
             return
         for listener in tuple(self.listeners):
             listener.hear(message)

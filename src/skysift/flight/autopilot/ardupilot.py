@@ -18,6 +18,7 @@ _FENCE_CEILING, _FENCE_CIRCLE, _FENCE_FLOOR = 1, 2, 8
 _SPARE_THE_PILOT, _GUIDED_BY_WAYPOINTS = 16, 64
 _LOCAL_FRAME, _VELOCITY_ONLY, _GROUND_SPEED, _KEEP_MODE = 1, 0b1101_1100_0111, 1, 0
 _LEAST_GAP_S, _SPEED_GAP_S = 0.2, 1.0
+_FLAT_SHARE = 0.66  # of a full lithium cell's voltage; the default suits three cells and no more
 
 
 class ArduPilot:
@@ -74,8 +75,12 @@ class ArduPilot:
         audit.fence("FENCE_RADIUS", "FENCE_ALT_MAX", margin_m, self.return_height_m(values), needs)
 
         want("BATT_FS_LOW_ACT", 2, "so that a low battery brings the vehicle home")
-        if not (values.get("BATT_LOW_VOLT") or values.get("BATT_LOW_MAH")):
-            audit.faults.append("BATT_LOW_VOLT and BATT_LOW_MAH are both 0. Set one to mark a low battery.")
+        low_v = values.get("BATT_LOW_VOLT", 0)
+        if not (low_v > _FLAT_SHARE * audit.battery_v or values.get("BATT_LOW_MAH")):
+            audit.faults.append(
+                f"BATT_LOW_VOLT is {low_v:g}, which a battery now at {audit.battery_v:.1f} V would not reach in time. "
+                "Set it for this battery, at about 3.5 V a cell."
+            )
         audit.want_bits("GUID_OPTIONS", "so that setpoints are followed smoothly", off=_GUIDED_BY_WAYPOINTS)
 
 

@@ -8,7 +8,7 @@ from skysift.flight.vehicle import Needs
 
 NEAR_M, LEVEL_M = 10.0, 5.0  # within these, two places are the same launch point
 _OTHERS_IDS = (51, *range(245, 256))  # telemetry radios; MAVSDK, QGroundControl, Mission Planner, MAVProxy
-_FENCE, _PRE_ARM = 1 << 20, 1 << 28
+_FENCE, _PRE_ARM, _UNKNOWN_MV = 1 << 20, 1 << 28, 65535
 _SILENT_S, _TWIN_S, _COMPLAINT_S = 3.0, 10.0, 35.0
 
 
@@ -62,7 +62,8 @@ def _identity_faults(station: Station) -> list[str]:
 def _setting_faults(station: Station, needs: Needs) -> list[str]:
     if not station.parameters.settled:
         return ["The vehicle's parameters are still being read."]
-    audit = Audit(station.parameters.values)
+    millivolts = getattr(station.state.latest.get("SYS_STATUS"), "voltage_battery", 0)
+    audit = Audit(station.parameters.values, millivolts % _UNKNOWN_MV / 1000)
     station.firmware.audit(audit, needs, station.link.system_id)
     if station.firmware.kind == "px4" and (count := station.state.rally_points) != 0:
         audit.faults.append(

@@ -137,17 +137,7 @@ class Control:
             if message.command == commands.REPOSITION and self._point_m is not None:
                 self.refuse(_BAD_SETPOINT if message.result == commands.FAILED else "")
         elif kind == "HEARTBEAT":
-            if self._armed and not state.armed:
-                self._begin(None, ())
-                authority.mode, self._inherited = None, False
-            self._armed = state.armed
-            returning = self._firmware.returning
-            expected = self._wanted == returning or (mission_over and self.on_mission)
-            if authority.observe(foreseen=expected and state.mode == returning):
-                name = self._firmware.mode_name(state.mode)
-                self.refuse(
-                    f"A command for {name} crossed the pilot's takeover. The pilot must switch again."
-                )
+            self._hear_heartbeat(mission_over)
         if self._reboots != state.reboots:
             self._reboots = state.reboots
             if authority.mode is not None:
@@ -187,6 +177,22 @@ class Control:
             return  # a setpoint would cancel the take-off
         elif state.mode == firmware.guided and state.armed:
             self._steering.steer(self._point_m, self._speed_m_s)
+
+    def _hear_heartbeat(self, mission_over: bool) -> None:
+        state, authority = self._state, self.authority
+        if self._armed and not state.armed:
+            self._begin(None, ())
+            authority.mode, self._inherited = None, False
+        self._armed = state.armed
+        returning = self._firmware.returning
+        expected = self._wanted == returning or (mission_over and self.on_mission)
+        name = self._firmware.mode_name(state.mode)
+        if authority.observe(foreseen=expected and state.mode == returning):
+            self.refuse(f"A command for {name} crossed the pilot's takeover. The pilot must switch again.")
+        if authority.overridden and authority.mode is not None and not state.armed:
+            self._begin(None, ())
+            authority.mode, authority.overridden = None, False
+            self.refuse(f"Its mode was changed to {name} before it armed.")
 
     def _launch(self) -> bool:
         if self.authority.overridden or (self._commands.busy and self.authority.ours):

@@ -20,8 +20,8 @@ class Steering(Protocol):
 class Audit:
     """Reasons not to arm, each naming a parameter and the value to give it."""
 
-    def __init__(self, values: Mapping[str, float]) -> None:
-        self.values = values
+    def __init__(self, values: Mapping[str, float], battery_v: float) -> None:
+        self.values, self.battery_v = values, battery_v
         self.faults: list[str] = []
 
     def name(self, *names: str) -> str:
