@@ -1,6 +1,7 @@
 """The command that opens the console."""
 
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -55,7 +56,7 @@ def view(
         typer.echo(f"The console is at {url}")
         warn("Closing its page stops nothing. Ctrl-C here stops the console, after bringing any drone home.")
         if phone:
-            warn("To let a phone in, press Phone on that page and scan the code.")
+            _offer(console.phone_links)
         if not no_browser:
             Thread(target=webbrowser.open, args=(url,), daemon=True).start()  # some browsers do not return
         while not interrupts():
@@ -66,6 +67,16 @@ def view(
     if console.opened:
         _say("Saving.")
         console.opened.desk.close()
+
+
+def _offer(links: list[str]) -> None:
+    """A code is drawn only on a terminal, never into a log."""
+    import segno
+
+    warn("To let a phone in, press Phone on that page and scan the code.")
+    for link in links if sys.stderr.isatty() else ():
+        warn(f"\nOr scan this, for {link.partition('/#')[0]}:")
+        segno.make(link).terminal(sys.stderr, compact=True)
 
 
 def _counting_interrupts() -> Callable[[], int]:
@@ -91,8 +102,9 @@ def _land(console: "Console", interrupts: Callable[[], int]) -> None:
         flight.end(Word.QUIT)
         while flight.under_way:
             time.sleep(0.05)
+        _say(flight.job.message or "The flight was stopped.", err=False)
 
 
-def _say(message: str) -> None:
+def _say(message: str, err: bool = True) -> None:
     with suppress(OSError):  # the terminal may have gone
-        warn(message)
+        typer.echo(message, err=err)

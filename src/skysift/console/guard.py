@@ -37,9 +37,7 @@ class Guard:
         self.app, self.token, self.door = app, token, door
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":  # the console has no WebSocket
-            return await send({"type": "websocket.close"})
-        request = Request(scope, receive)
+        request = Request(scope, receive)  # the server speaks no WebSocket, so a handshake comes here as HTTP
         app = (
             _from_elsewhere(request)
             or (None if is_local(scope) else self._without_token(request))

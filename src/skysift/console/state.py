@@ -28,6 +28,7 @@ class Opened:
     base_map_fault: str = ""
     flight: "DeskFlight | None" = None
     changes: int = 0  # to the preferences
+    base_maps: int = 1  # rises when another is chosen
     reviewers: dict[str, tuple[int, float]] = field(default_factory=dict)
 
     @property
@@ -40,6 +41,7 @@ class Opened:
         base_map = _base_map(preferences.base_map) if "base_map" in choices else self.base_map
         preferences.write(self.desk.folder)
         self.preferences, self.base_map, self.base_map_fault = preferences, base_map, ""
+        self.base_maps += "base_map" in choices
         self.changes += 1
 
     def others(self, page: str, candidate: int | None) -> list[int]:
@@ -55,6 +57,7 @@ class Console:
         self.home, self.allowed = home, list(allowed)  # where new searches go; what a phone may reach
         self.phone_links: list[str] = []
         self.opened: Opened | None = None
+        self.recent: list[Path] = []  # the searches opened so far, the latest first
         self.stopping = False
         self._turn = Lock()
 
@@ -68,6 +71,7 @@ class Console:
             except SkysiftError as error:  # the search may have moved to another laptop
                 opened.base_map_fault = str(error)
             before, self.opened = self.opened, opened
+            self.recent.insert(0, opened.desk.folder)
             if before:
                 before.desk.close()
             return opened

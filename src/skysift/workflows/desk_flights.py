@@ -1,5 +1,6 @@
 """A flight as a job of a desk."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -14,7 +15,7 @@ from skysift.workflows.overview import Layer
 from skysift.workflows.tiles import Sheet
 
 if TYPE_CHECKING:
-    from skysift.flight.pictures import PictureEye
+    from skysift.flight.pictures.eye import PictureEye
     from skysift.workflows.fly_request import FlyRequest
     from skysift.workflows.fly_session import Flown, Session
 
@@ -60,7 +61,9 @@ class DeskFlight:
         self._picture_eye(drone).recording = on
 
     def recording(self, drone: int) -> bool:
-        return not self.request.scores_only and self._picture_eye(drone).recording
+        with suppress(InputError):
+            return self._picture_eye(drone).recording
+        return False
 
     def heat(self, key: str) -> Layer:
         """The live map, drawn once for each `key` so that its tiles agree."""

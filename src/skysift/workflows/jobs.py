@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from itertools import count
 from threading import Event, Thread
 from typing import Literal
 
 from skysift.errors import SkysiftError
 
 State = Literal["running", "done", "failed", "cancelled"]
+_NUMBERS = count(1)
 
 
 class Cancelled(BaseException):
@@ -28,7 +30,7 @@ class Job:
     """`work` is given the job, to report to, and returns a sentence on what it did."""
 
     def __init__(self, kind: str, work: Callable[["Job"], str]) -> None:
-        self.kind, self.message = kind, ""
+        self.kind, self.number, self.message = kind, next(_NUMBERS), ""
         self.state: State = "running"
         self.step = ("Starting", 0, 0)
         self._cancel = Event()

@@ -1,5 +1,6 @@
 """A live flight."""
 
+import time
 from typing import Annotated, Any, Literal
 
 import shapely
@@ -17,6 +18,7 @@ from skysift.flight.orders import Order, Word
 from skysift.workflows.desk_flights import DeskFlight
 
 MOST_EVENTS, MOST_TRACK = 40, 600
+LATE_S = 5.0  # an order that sets a drone moving is refused if the page knew nothing newer than this
 Step = Annotated[float, Field(ge=-100, le=100)]
 
 
@@ -25,7 +27,7 @@ def flight_news(opened: Opened) -> dict[str, Any] | None:
         return None
     status, request, under_way = session.status(), flight.request, flight.under_way
     return {
-        "id": id(flight),
+        "id": flight.job.number,
         "under_way": under_way,
         "simulated": session.simulated,
         "real_vehicle": not request.sim,
@@ -43,7 +45,7 @@ def flight_news(opened: Opened) -> dict[str, Any] | None:
             | {
                 "track": drone.track[:: len(drone.track) // MOST_TRACK + 1],
                 "faults": [without_options(fault) for fault in drone.faults],
-                "recording": under_way and flight.recording(drone.number),
+                "recording": flight.recording(drone.number),
             }
             for drone in status.drones
         ],
@@ -107,6 +109,7 @@ def connect(call: Call) -> None:
 class Said(Form):
     word: Literal["go", "hold", "resume", "return", "go to", "step"]
     flight: int | None = None  # a go must name the flight whose checks were on the page
+    seen_s: float = 0.0  # `now_s` of the news that was on the page
     drone: int | None = None
     place: Place | None = None
     step_m: tuple[Step, Step, Step] = (0.0, 0.0, 0.0)
@@ -114,8 +117,10 @@ class Said(Form):
 
 def order(call: Call) -> None:
     asked, flight = call.form(Said), _flight(call)
-    if asked.word == Word.GO and (asked.flight != id(flight) or call.console.stopping):
+    if asked.word == Word.GO and (asked.flight != flight.job.number or call.console.stopping):
         raise InputError("That go was not for this flight; look at its checks first.")
+    if asked.word not in (Word.HOLD, Word.RETURN) and time.monotonic() - asked.seen_s > LATE_S:
+        raise InputError("That order arrived late, and was not sent. Look at the drone, then give it again.")
     if asked.word == Word.RETURN and asked.drone is None:
         return flight.end()
     flight.order(Order(Word(asked.word), asked.drone, asked.place, asked.step_m))

@@ -1,5 +1,6 @@
 """What every page keeps asking for, and the search as a whole."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ def news(call: Call) -> dict[str, Any]:
         return answer
     desk, job = opened.desk, opened.desk.job
     return answer | {
+        "now_s": time.monotonic(),
         "revision": opened.revision,
         "fault": without_options(desk.fault),
         "updating": desk.updating,
@@ -37,7 +39,7 @@ def news(call: Call) -> dict[str, Any]:
         "flight": flight_news(opened),
         "job": job
         and {
-            "id": id(job),
+            "id": job.number,
             "kind": job.kind,
             "state": job.state,
             "cancelling": job.cancelling,
@@ -73,7 +75,7 @@ def search(call: Call) -> dict[str, Any]:
             "name": base_map.path.name,
             "corners": base_map.corners,
             "zooms": base_map.zooms,
-            "id": id(base_map),
+            "id": opened.base_maps,
         },
         "base_map_fault": opened.base_map_fault,
         "area": [_outline(segment) for segment in ground.area],
@@ -87,7 +89,7 @@ def search(call: Call) -> dict[str, Any]:
 
 def _candidate(c: Candidate) -> dict[str, Any]:
     facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
-    chance = percent(c.probability) if c.rated else None
+    chance = percent(c.probability) if c.rated and c.in_prior else None  # else its 0% would read as a verdict
     return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
 
 

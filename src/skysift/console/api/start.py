@@ -45,10 +45,12 @@ def folders(call: Call) -> dict[str, Any]:
 
 
 def searches(call: Call) -> dict[str, Any]:
-    from skysift.workflows.folders import searches_in
+    from skysift.workflows.folders import entry_of, searches_in
 
     console, reach = call.console, call.reach
-    found = searches_in([console.home, Path.cwd(), *console.allowed])
+    found = dict.fromkeys(
+        [*map(entry_of, console.recent), *searches_in([console.home, Path.cwd(), *console.allowed])]
+    )
     return {
         "home": console.home if call.local else next(iter(console.allowed), None),
         "searches": [entry for entry in found if reach.holds(entry.path)],

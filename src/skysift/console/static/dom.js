@@ -28,6 +28,7 @@ export function h(spec, props, ...children) {
     for (const [name, value] of Object.entries(props)) {
       if (name === "style") Object.assign(node.style, value);
       else if (value == null) continue;
+      else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
       else if (name.includes("-") || name === "role") node.setAttribute(name, value);
       else node[name] = value;
     }

@@ -6,14 +6,14 @@ import { attempt, button, fill, h, iconButton, live, redraw, when } from "./dom.
 
 export { L };
 export const COLOURS = ["#00e5ff", "#7dff5c", "#ff7ae0", "#ffffff", "#5c9dff", "#ffd54a", "#b79bff", "#ff9a6b"]; // by drone
-export const SIGNS = { alert: "●", marked: "✚", weak: "○", found: "★", clue: "◆", dismissed: "✕", "test-object": "▲" };
+export const SIGNS = { alert: "●", marked: "✚", weak: "○", found: "★", clue: "◆", dismissed: "•", "test-object": "▲" };
 const MOST_LABELS = 60, SETTLE_MS = 250;
 
 export const map = L.map("map", { zoomControl: false, attributionControl: false, preferCanvas: true, maxZoom: 23, minZoom: 2, zoomSnap: 0.25, keyboard: false, fadeAnimation: false });
 L.control.scale({ imperial: false, maxWidth: 120 }).addTo(map);
 L.control.zoom({ position: "topright" }).addTo(map);
 
-export const shown = { colour: "probability", photos: true, candidates: true, segments: true, tracks: false, footprints: false, routes: true };
+export const shown = { colour: "probability", photos: true, candidates: true, weaker: false, segments: true, tracks: false, footprints: false, routes: true };
 const slots = new Map();
 let page, onGround, picking = null, placed = null, home = null, timer;
 
@@ -22,9 +22,10 @@ export function keep(name, version, make) {
   const old = slots.get(name), text = version ? JSON.stringify([state.search.key, version]) : "";
   if ((old?.text ?? "") === text) return;
   const layer = version ? make().addTo(map) : null;
-  slots.set(name, { text, layer });
-  if (layer instanceof L.TileLayer && old?.layer && old.text.startsWith(text.slice(0, 12))) {
-    layer.setOpacity(0).once("load remove", () => (layer.setOpacity(layer.options.solid), old.layer.remove())); // no flicker
+  slots.set(name, { text, layer, key: state.search.key });
+  if (layer instanceof L.TileLayer && layer.isLoading() && old?.layer && old.key === state.search.key) {
+    layer.setOpacity(0).once("load", () => map.hasLayer(layer) && layer.setOpacity(layer.options.solid)); // no flicker
+    layer.once("load remove", () => old.layer.remove());
   } else old?.layer?.remove();
 }
 
@@ -88,14 +89,17 @@ function searchPoints() {
   return ringed ? [ringed.getSouthWest(), ringed.getNorthEast()] : plan?.legs[0].line ?? base?.corners ?? [];
 }
 
-export const fitSearch = () => fit(searchPoints());
+const rehearsing = () => page === "fly" && state.news.flight?.elsewhere;
+const fence = () => page === "fly" && slots.get("fence")?.layer?.getBounds();
+
+export const fitSearch = () => fit(fence() ? [fence().getSouthWest(), fence().getNorthEast()] : searchPoints());
 
 function candidateLayer(candidates) {
   const group = L.featureGroup(), open = (c) => (event) => (picking ? picking.take(event.latlng) : (location.hash = `review/${c.id}`));
   const strong = candidates.filter((c) => c.status !== "weak" && c.status !== "dismissed");
   const labelled = new Set(strong.filter((c, rank) => c.verdict || rank < MOST_LABELS));
   for (const c of [...candidates].reverse()) {
-    const style = c.status === "weak" ? { radius: 3.5, color: "#fff", weight: 1.5 }
+    const style = c.status === "weak" ? { radius: 3.5, color: "#fff", weight: 1 }
       : c.status === "dismissed" ? { radius: 3, color: "#fff", weight: 1, fillColor: "#555", fillOpacity: 1 } : { radius: 5, color: "#00e5ff", weight: 2.5 };
     const tag = labelled.has(c) && h(`.pin.${c.status}`, h("span", c.status === "alert" ? c.id : `${SIGNS[c.status]} ${c.id}`));
     const marker = tag ? pin([c.lat, c.lon], tag, { interactive: true }) : L.circleMarker([c.lat, c.lon], { fillOpacity: 0.01, bubblingMouseEvents: false, ...style });
@@ -135,7 +139,7 @@ function colouring() {
 
 function drawSearch() {
   const { result, area, rings, plan, base_map: base, candidates } = state.search;
-  const here = !(page === "fly" && state.news.flight?.elsewhere), on = (name, ...pages) => here && (page === "map" ? shown[name] : pages.includes(page));
+  const here = !rehearsing(), on = (name, ...pages) => here && (page === "map" ? shown[name] : pages.includes(page));
   const everywhere = ["start", "review", "plan", "fly"], colour = colouring(), outlines = page !== "start" && result?.outlines.length ? result.outlines : area;
   keep("base", here && base?.id, () => tiles("base", base.id, 1, 1,
     { bounds: L.latLngBounds(base.corners), minZoom: base.zooms[0] - 3, minNativeZoom: base.zooms[0], maxNativeZoom: base.zooms[1] }));
@@ -145,8 +149,8 @@ function drawSearch() {
   keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (points) => line(points, "#ffd54a", { weight: 2 })));
   keep("outlines", on("segments", ...everywhere) && [outlines, rings], () => outlineLayer(outlines, rings));
   keep("routes", on("routes", "plan") && plan && [plan.number, page], () => routeLayer(plan, page === "plan"));
-  const marked = page === "map" ? candidates : candidates.filter((c) => c.status !== "weak" && c.status !== "dismissed");
-  keep("candidates", on("candidates", ...everywhere) && marked.map((c) => [c.id, c.status, c.lat]), () => candidateLayer(marked));
+  const marked = candidates.filter((c) => (c.status === "weak" || c.status === "dismissed" ? on("weaker") : on("candidates", ...everywhere)));
+  keep("candidates", marked.map((c) => [c.id, c.status, c.lat]), () => candidateLayer(marked));
 }
 
 /** `ground` is what a press on the map does on this page. */
@@ -154,7 +158,7 @@ export function showMap(name, ground) {
   if (name !== page) {
     stopPicking();
     for (const own of ["chosen", "provisional", "launch", "flight", "fence"]) keep(own, false);
-    if (page === "review" || (page === "fly" && state.news.flight?.elsewhere)) placed = null;
+    if (page === "review" || rehearsing()) placed = null;
     map.invalidateSize();
   }
   [page, onGround] = [name, ground];
@@ -182,7 +186,8 @@ function legend() {
 }
 
 const promptBox = h(".prompt", { hidden: true });
-document.getElementById("chart").append(promptBox, ...legend(),
+document.getElementById("panel").after(promptBox);
+document.getElementById("chart").append(...legend(), when(rehearsing, h("span.badge.simulated.ground", "Simulated ground")),
   h(".tools", iconButton("fit", "Show the whole search", fitSearch), h("span.north", { title: "North is up" }, "↑N")),
   when(() => state.search && !isPlaced(), h(".blank", "The map appears here once you scan photos, import an area or type a position.")));
 new ResizeObserver(() => (map.invalidateSize(), redraw())).observe(map.getContainer());

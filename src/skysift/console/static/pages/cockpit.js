@@ -16,9 +16,9 @@ const sentence = (words) => words[0].toUpperCase() + words.slice(1);
 
 export const onGround = () => drones().every((drone) => drone.phase === READY);
 
-/** An order that cannot get through is dropped, not delivered late. */
+/** It names the news that it was given on, so that the console can refuse one that arrives late. */
 async function order(word, rest = {}) {
-  await send("/flight/order", { word, ...rest }, { priority: "high", signal: AbortSignal.timeout(ORDER_MS) });
+  await send("/flight/order", { word, seen_s: state.news.now_s, ...rest }, { priority: "high", signal: AbortSignal.timeout(ORDER_MS) });
   poll();
 }
 

@@ -8,8 +8,8 @@ import { remember, undo } from "../undo.js";
 import { crops } from "../views.js";
 
 const COLOURINGS = [["probability", "Probability"], ["pod", "POD"], ["none", "Photos only"]];
-const LAYERS = [["photos", "Photos"], ["candidates", "Candidates"], ["segments", "Segments"], ["routes", "Planned route"], ["tracks", "Flight tracks"], ["footprints", "Footprints"]];
-const KEY = [["alert", "alert"], ["weak", "weaker"], ["found", "found"], ["clue", "clue"], ["marked", "marked"], ["test-object", "test object"]];
+const LAYERS = [["photos", "Photos"], ["candidates", "Alerts and finds"], ["weaker", "Other candidates"], ["segments", "Segments"], ["routes", "Planned route"], ["tracks", "Flight tracks"], ["footprints", "Footprints"]];
+const KEY = [["alert", "alert"], ["weak", "weaker"], ["found", "found"], ["clue", "clue"], ["marked", "marked"], ["test-object", "test object"], ["dismissed", "dismissed"]];
 
 async function layTestObject(at) {
   const { verdict, near } = await post("/test-object", { at });

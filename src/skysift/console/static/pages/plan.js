@@ -5,7 +5,7 @@ import { attempt, card, clock, field, figure, fill, form, h, icon, link, live, m
 import { centre, COLOURS, fit, isPlaced, keep, map, pin, typed } from "../map.js";
 import { DRAWINGS, groundFields, pathField, placeField, progress, TARGETS } from "../parts.js";
 
-const APPS = [[".kmz", "DJI Pilot 2 or DJI Fly (.kmz)"], [".csv", "Litchi (.csv)"], [".plan", "QGroundControl (.plan)"], [".waypoints", "Mission Planner (.waypoints)"]];
+const APPS = [[".kmz", "DJI app (.kmz)"], [".csv", "Litchi (.csv)"], [".plan", "QGroundControl (.plan)"], [".waypoints", "Mission Planner (.waypoints)"]];
 const PATTERNS = [["", "The best route"], ["lawnmower", "Lawnmower"], ["square", "Expanding square"], ["spiral", "Spiral"]];
 let launch, launchInput, fitted;
 
@@ -21,15 +21,16 @@ function result([plan, frames]) {
   const url = (name) => `/api/plans/${plan.number}/${encodeURIComponent(name)}`, missions = plan.files.filter((name) => !/\.(html|geojson)$/.test(name));
   const stroke = (colour, dashed) => h(dashed ? "i.stroke.dashed" : "i.stroke", { style: { borderColor: colour } });
   return card(`Plan ${plan.number}`,
+    state.search.simulated && h("p.notice.warn", "This search is simulated. Do not fly this plan."),
     frames !== plan.frames && h("p.notice.warn", "Photos have been added since this plan was made."),
-    h(".figures", figure(percent(plan.pos), [stroke(COLOURS[0]), `POS, ${plan.kind === "optimised" ? "this route" : plan.kind}`]),
-      plan.pattern && figure(percent(plan.pattern[1]), [stroke("#fff", true), `POS, best pattern (${plan.pattern[0]})`])),
-    h("p.small", `${plan.basis} ${plan.aircraft}, ${Math.round(plan.height_m)} m above the ground. Made ${plan.made}.`),
+    h(".figures", figure(percent(plan.pos), [stroke(COLOURS[0]), "POS, this route"]),
+      plan.pattern && figure(percent(plan.pattern[1]), [stroke("#fff", true), `POS, ${plan.pattern[0]}`])),
+    h("p.small", plan.kind !== "optimised" && h("b", `This route is the ${plan.kind} pattern. `), `${plan.basis} ${plan.aircraft}, ${Math.round(plan.height_m)} m above the ground. Made ${plan.made}.`),
     h("ul.rows", plan.legs.map((leg, index) => h("li", h("span", h("b", leg.name), h("br"), h("small",
       `${clock(leg.duration_s)} min · ${(leg.distance_m / 1000).toFixed(1)} km · return at ${Math.round(leg.return_height_m)} m`, plan.legs.length > 1 && ` · take off at ${clock(leg.start_s)}`)),
     link([icon("export"), "Mission"], url(missions[index]), ".primary", { download: missions[index], title: missions[index] })))),
     h(".notice.warn", h("b", "Before you fly"), h("ul", [plan.before_flight, ...plan.notes].map((note) => h("li", note)))),
-    h(".row", plan.files.filter((name) => !missions.includes(name)).reverse().map((name) => (name.endsWith(".html")
+    h(".row.wrap", plan.files.filter((name) => !missions.includes(name)).reverse().map((name) => (name.endsWith(".html")
       ? link("Pilot's briefing", url(name), "", { target: "_blank", rel: "noopener" }) : link("Route for CalTopo", url(name), "", { download: name })))));
 }
 

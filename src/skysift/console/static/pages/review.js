@@ -136,13 +136,10 @@ function whereabouts(c) {
   return h(".where", coordinates(c.written, ` · ± ${Math.ceil(c.error_m)} m`), h(".row", button(["Whole photo", h("kbd", "P")], openFrame, ".whole"), sheet));
 }
 
-function facts(c) {
-  return [
-    h("p.small", c.status === "marked" ? `Marked by a reviewer; in ${count(c.looks, "look")}.` : `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.`,
-      " North is up. Press a view for its whole photo.", c.views.length < c.looks && ` The clearest ${c.views.length} are shown.`,
-      !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " Outside the search area."), c.reopened && h("b", " A new alert since its verdict.")),
-    crops(c),
-  ];
+function remarks(c) {
+  return h("p.small", c.status === "marked" ? `Marked by a reviewer; in ${count(c.looks, "look")}.` : `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.`,
+      " North is up. Press a view for its whole photo.", c.crops < c.looks && ` The clearest ${c.crops} are shown.`,
+      !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " It lies outside the search area, so it has no probability; judge it all the same."), c.reopened && h("b", " A new alert since its verdict."));
 }
 
 function allDone() {
@@ -164,7 +161,7 @@ export function build() {
     h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
       iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
-      () => (shown ? [whereabouts(shown), h(".scroll.stack", facts(shown))] : h(".scroll.stack", wanted === null && allDone()))),
+      () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...find(shown.id), looks: shown.looks, crops: shown.views.length }, (c) => c && remarks(c)), crops(shown))] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
       live(share, ([left, held, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),

@@ -1,0 +1,139 @@
+"""Several people on one search, its jobs, and its files."""
+
+import csv
+import json
+import threading
+
+import pytest
+
+from skysift import Search
+from skysift.search.scan import Request
+from skysift.workflows import groundwork
+from skysift.workflows.desk import STALE_MARK, Desk, make_search
+from skysift.workflows.desk_scans import start_scan
+from skysift.workflows.jobs import Job
+
+
+def judge(client, candidate, kind, note="", shown=None):
+    values = {
+        "candidate": candidate["id"],
+        "looks": candidate["looks"],
+        "kind": kind,
+        "note": note,
+        "shown": shown,
+    }
+    return client.post("/api/verdict", values)
+
+
+def listed(client):
+    return {c["id"]: c for c in client.get("/api/search").value["candidates"]}
+
+
+def filed(folder):
+    with (folder / "candidates.csv").open(encoding="utf-8-sig") as file:
+        return {int(row["id"]): row["verdict"] for row in csv.DictReader(file) if row["verdict"]}
+
+
+def test_two_reviewers_lose_nothing(laptop, phone, search_folder):
+    first, second, *rest = list(listed(laptop).values())[:12]
+    mine = judge(laptop, first, "clue", "a glove").value["verdict"]
+    assert judge(phone, first, "dismissed").status == 409  # it had not seen the clue
+    assert (
+        judge(phone, second, "dismissed", "a rock").status
+        == judge(laptop, second, "dismissed", "grey").status
+        == 200
+    )
+    assert judge(phone, rest[0] | {"looks": 0}, "dismissed").status == 409  # nor some of the views
+    assert judge(phone, rest[0], "dismissed").status == 200
+    assert (
+        laptop.post("/api/verdict", {"candidate": 1, "looks": 9, "kind": "clue"}, x_skysift="other").status
+        == 409
+    )
+    threads = [
+        threading.Thread(target=judge, args=((laptop, phone)[i % 2], c, "dismissed"))
+        for i, c in enumerate(rest)
+    ]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert laptop.post("/api/undo", {"verdict": mine}).value["note"] == "a glove"
+
+    now, wanted = listed(phone), {c["id"]: "dismissed" for c in (second, *rest)}
+    assert {n: c["verdict"] for n, c in now.items() if c["verdict"]} == wanted
+    assert now[second["id"]]["note"] == "a rock; grey"
+    laptop.until(
+        "/api/news", lambda _: (search_folder / "candidates.csv").exists() and filed(search_folder) == wanted
+    )
+
+
+def test_the_files_follow_a_verdict_when_the_desk_closes_or_after_it_was_killed(search_folder):
+    desk = Desk(search_folder)
+    first, second = desk.overview.assessment.candidates[:2]
+    desk.judge(first.id, "found", "", None, first.looks)
+    desk.close()
+    assert filed(search_folder) == {first.id: "found"} and not (search_folder / STALE_MARK).exists()
+
+    with Search.open(search_folder) as search:
+        search.give_verdict([second.id], "clue")
+    (search_folder / STALE_MARK).touch()
+    Desk(search_folder).close()
+    assert filed(search_folder) == {first.id: "found", second.id: "clue"}
+
+
+def test_a_change_from_the_command_line_shows(laptop, search_folder, run):
+    assert run("verdict", search_folder, "dismissed", 1)[0] == 0
+    laptop.until("/api/search", lambda s: next(c for c in s["candidates"] if c["id"] == 1)["chance"] == "0%")
+
+
+def test_a_cancelled_scan_keeps_its_frames_and_the_area_drawn_before_it(meadow, tmp_path, monkeypatch):
+    make_search(tmp_path / "new")
+    desk, report = Desk(tmp_path / "new"), Job.progress
+    corners = meadow.projection.lat_lon([(-20, -20), (20, -20), (20, 20), (-20, 20)]).tolist()
+    desk.change(groundwork.add_segment("", corners))
+
+    def cancelling(job, stage, done=0, total=0):
+        if (stage, done) == ("Reading frames", 3):
+            job.cancel()
+        report(job, stage, done, total)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "progress", cancelling)
+        start_scan(desk, request := Request(meadow.photos, detector="anomaly")).wait()
+    assert (desk.job.state, desk.frames, desk.unfinished, desk.overview) == ("cancelled", 3, True, None)
+
+    start_scan(desk, request).wait()
+    desk.close()
+    assert desk.job.message == "Frames: 5 added, 3 were here already."
+    [segment] = desk.overview.assessment.segments
+    assert segment.name == "1" and segment.area_ha == pytest.approx(0.16, rel=0.01)
+
+
+def test_a_bad_area_is_refused_and_changes_nothing(laptop, meadow):
+    def box(*corners_m):
+        return {"corners": meadow.projection.lat_lon(corners_m).tolist()}
+
+    square, far = box((0, 0), (9, 0), (9, 9), (0, 9)), box((900, 0), (909, 0), (909, 9))
+    assert "no overlap" in laptop.post("/api/segments/add", far).value["error"]
+    assert laptop.post("/api/segments/add", square | {"name": "A"}).status == 200
+    for path, values, cause in (
+        ("segments/add", square | {"name": "A"}, "already"),
+        ("segments/add", box((0, 0), (9, 9), (9, 0), (0, 9)), "crosses itself"),
+        ("segments/remove", {"index": 0, "name": "B"}, "Someone else"),
+        ("segments/import?name=../x.geojson", json.dumps({"type": "Point"}).encode(), "x"),
+        ("rings", {"at": "46,8", "distances_m": [4, 3, 2, 1]}, "increase"),
+    ):
+        assert cause in laptop.post(f"/api/{path}", values).value["error"]
+    search = laptop.get("/api/search").value
+    assert [segment["name"] for segment in search["area"]] == ["A"] and not search["rings"]
+
+
+def test_nothing_arms_without_a_fresh_go_for_that_flight(laptop, search_folder):
+    assert laptop.post("/api/flight/simulate", {"pace": 20}).status == 200
+    news = laptop.until("/api/news", lambda n: n["flight"] and not n["flight"]["drones"][0]["faults"])
+    go = {"word": "go", "flight": news["flight"]["id"], "seen_s": news["now_s"]}
+    for wrong in ({"flight": None}, {"seen_s": news["now_s"] - 60}):
+        assert laptop.post("/api/flight/order", go | wrong).status == 400
+    assert "flight" in laptop.post("/api/open", {"path": str(search_folder)}).value["error"]
+    laptop.post("/api/flight/order", {"word": "return"})
+    news = laptop.until("/api/news", lambda n: n["job"]["state"] != "running")
+    assert news["job"]["message"] == "The flight was called off." and news["flight"]["flight_s"] == 0
+    assert not laptop.get("/api/search").value["simulated"]
