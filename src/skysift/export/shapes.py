@@ -140,8 +140,8 @@ def _outlines(mask: NDArray, grid: Grid, least_hole_m2: float) -> list[Polygon]:
     """Return each patch, largest first, without its specks and threads."""
     step = max(math.ceil(max(grid.shape) / TRACE_CELLS), 2)
     size = [max(side // step, 1) for side in grid.shape[::-1]]
-    coarse = (cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5).astype(np.uint8)
-    coarse = cv2.morphologyEx(coarse, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    most = (cv2.resize(mask.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5).astype(np.uint8)
+    coarse = cv2.morphologyEx(most, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     west, south, east, north = grid.bounds_m
     to_metres = Affine((east - west) / size[0], 0, west, 0, (south - north) / size[1], north)
     patches = [

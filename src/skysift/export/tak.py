@@ -56,7 +56,7 @@ def event(handover: Handover, c: Candidate) -> bytes:
         "ce": f"{c.error_m / RADIUS_95:.1f}",
         "le": UNKNOWN,
     }
-    detail = [
+    detail: list[Node] = [
         ("contact", [], {"callsign": handover.title(c)}),
         ("remarks", "\n".join(handover.facts(c))),
         ("color", [], {"argb": argb}),
