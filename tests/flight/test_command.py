@@ -47,6 +47,9 @@ def test_a_simulated_flight_leaves_a_search_that_can_be_continued(run, tmp_path)
     assert second["found"] >= first["found"] and mean_pod(folder) > 1.3 * pod
     with Search.open(folder) as search:
         assert [flight.frames for flight in search.flights] == [first["looks"], second["looks"]]
+    assert (
+        run("plan", folder, "--launch", "46.57,8.41", "--seconds", 0.3, "-o", tmp_path / "next.gpx")[0] == 0
+    )
     status, _, err = run("fly", folder, "--connect", "udp:127.0.0.1:9", "--camera", tmp_path, "--flat")
     assert status and "is a simulated search" in err
 

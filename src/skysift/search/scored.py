@@ -1,14 +1,14 @@
 """Flights over a simulated world that gives scores and no pictures. Its poses and its model are exact."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from skysift.belief import Belief, Curve, ObservationModel, Visibility
+from skysift.belief import Belief, Curve, ObservationModel, Robust, Visibility
 from skysift.geo.camera import Camera, Lens, enu_from_camera
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
@@ -144,8 +144,15 @@ def fuse_scores(store: Store, flight: int, most: int) -> tuple[Ground, Evidence,
             list(frames), [Placement(c, True, 0.0, 0.0, 0.0, 0.0) for c in cameras.values()], Terrain.flat()
         ),
         Evidence(grid, ratio, pod, visible, canopy, counts, [sighting(cell) for cell in shown]),
-        Performance(laws.model, SCORES, len(frames), 0, 0, height_m, resolution_m, blind=blind),
+        Performance(_by_resolution(laws), SCORES, len(frames), 0, 0, height_m, resolution_m, blind=blind),
     )
+
+
+def _by_resolution(laws: Laws) -> ObservationModel:
+    """Return the model as a scan would have measured it, for planning: by a pixel's size, and with tails."""
+    resolutions_m = tuple(2 * laws.half_view[0] * height_m / WIDTH_PX for height_m in laws.shift.x)
+    target = replace(laws.model.target, mean=Curve(resolutions_m, laws.shift.y))
+    return ObservationModel(laws.model.empty, target, Robust(tail_dof=1000.0, fleeting=0.0))
 
 
 def _camera(frame: Scores, half_view: tuple[float, float], width_px: int) -> Camera:
