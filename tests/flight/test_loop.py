@@ -240,6 +240,16 @@ def test_a_mission_is_held_for_a_dead_camera_and_then_goes_on():
     assert min(math.dist(place[:2], (50, 200)) for place in rig.drone.track) < 4
 
 
+def test_a_mission_is_rejoined_where_it_was_left():
+    rig = Rig(mission=True)
+    rig.vehicles[0].mission_m = [np.array(p, float) for p in ((0, 0, 30), (0, 300, 30))]
+    left_m = rig.tell(Word.GO, 20).frame.position_m
+    rig.tell(Word.STEP, 20, step_m=(100, 0, 20)).tell(Word.RESUME)
+    while rig.frame.mode != Autopilot.AUTO and rig.clock.now() < 100:
+        rig.wait(0.5)
+    assert rig.frame.mode == Autopilot.AUTO and math.dist(rig.frame.position_m, left_m) < 10
+
+
 @pytest.mark.parametrize(
     ("points", "fault"),
     [

@@ -50,6 +50,7 @@ class Drone:
         self.blind: str | None = None  # what is wrong with its camera
         self._goal_m = self.state.position_m  # the last setpoint
         self._aim_m = np.zeros(3)  # when it has no route; the height is above the ground
+        self._left_m, self._rejoining = np.zeros(3), False  # where it left its mission, likewise
         self._now_s = self._entered_s = self._moved_s = self.state.time_s
         self._nearest_m, self._nearer_s, self._arrived_s = math.inf, self._now_s, math.inf
         self._paused: Phase | None = None  # what to go back to, when the link or the camera is back
@@ -109,11 +110,16 @@ class Drone:
         self._paused = paused
 
     def resume(self) -> None:
-        if self.task == Phase.MISSION:
-            self.vehicle.start_mission()
-        else:
+        """A mission is rejoined where it was left: the autopilot's own way back to it would pass no guard."""
+        if self.task != Phase.MISSION:
             self._take_the_helm()
-        self.enter(self.task)
+            self.enter(self.task)
+        elif self._back_on_mission():
+            self.vehicle.start_mission()
+            self.enter(self.task)
+        else:
+            self.steer_to(self._left_m)
+            self._rejoining = True
 
     def take_back(self) -> None:
         """It hovers where the pilot left it, unless it has a search to go on with."""
@@ -148,7 +154,12 @@ class Drone:
         if (phase, reason) != (self.phase, self.reason):
             verb = "has" if phase == Phase.LANDED else "is"
             self._tell(f"Drone {self.number} {verb} {phase}{': ' + reason if reason else ''}.")
+        if self.phase in (Phase.CLIMBING, Phase.MISSION):
+            self._left_m = np.append(
+                self.state.position_m[:2], max(self.height_m, self.guard.site.rules.floor_m)
+            )
         self.phase, self.reason, self._paused, self.route = phase, reason, None, []
+        self._rejoining = False
         self._entered_s = self._moved_s = self._now_s
         self._new_aim()
 
@@ -200,6 +211,12 @@ class Drone:
     def _height_m(self) -> float:
         return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
 
+    def _back_on_mission(self) -> bool:
+        away_m = math.dist(self.state.position_m[:2], self._left_m[:2])
+        return (
+            away_m < self.guard.braking_m + 3 * THERE_M and abs(self.height_m - self._left_m[2]) < 3 * SLACK_M
+        )
+
     def _stayed_down(self) -> bool:
         """Whether a take-off was broken off before it armed. An arming command may still be on its way."""
         begun = self.phase not in (Phase.READY, Phase.WATCHED, Phase.CLIMBING)
@@ -232,12 +249,14 @@ class Drone:
         blind, state = self.blind, self.state
         if self.phase in (Phase.SEARCHING, Phase.MISSION) and blind:
             self.hold(blind, self.phase)
-        elif self._paused and not blind:
+        elif (self._paused and not blind) or (self._rejoining and self._back_on_mission()):
             self.resume()
         elif self._paused and self._now_s - self._entered_s > CAMERA_S:
             self.go_home(blind or "")
         elif self.phase == Phase.SEARCHING and self._now_s - self._moved_s > IDLE_S:
             self.go_home("it has stayed in one place for a minute")
+        elif self.phase == Phase.MISSION and state.refusal:
+            self.go_home(state.refusal)
         elif self.phase == Phase.MISSION:
             home_s = self.guard.home_s(state.position_m, self.vehicle.home_m, self.vehicle.return_height_m)
             if not self.battery.left_s(self._now_s) > home_s:

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from skysift.errors import InputError, SkysiftError
-from skysift.flight.chart import Chart, Eye
+from skysift.flight.chart import Chart, Eye, Look
 from skysift.flight.checks import preflight_faults
 from skysift.flight.drone import GUIDED, NOT_OURS, STALE_S, Drone
 from skysift.flight.guard import Guard
@@ -74,6 +74,7 @@ class Flight:
         self._queue, self._called_off = list(self.drones), False
         self._cleared: list[Drone] = []  # to arm, once their checks pass
         self._cleared_until_s = -math.inf
+        self._warm_up()
 
     @property
     def flight_s(self) -> float:
@@ -140,6 +141,16 @@ class Flight:
         waiting = [drone.phase == Phase.READY for drone in self.drones]
         stopped = self._called_off or not all(waiting)
         return stopped and all(drone.done or idle for drone, idle in zip(self.drones, waiting, strict=True))
+
+    def _warm_up(self) -> None:
+        """Load or compile the kernels now. In the air that would silence us for long enough to end the flight."""
+        chart, drone = self.chart, self.drones[0]
+        scratch = Chart(chart.grid, chart.prior, chart.sensing, chart.fusion)
+        for height_m in (self.guard.limits.lowest_m, self.guard.limits.highest_m):
+            scratch.observe(
+                Look(1, 0.0, 0, np.array([0, 0, height_m]), height_m, np.arange(4), np.zeros(4), 1.0)
+            )
+        self.guard.home_s(drone.state.position_m, drone.vehicle.home_m, 0.0)
 
     def _listen(self) -> None:
         for drone in self.drones:
