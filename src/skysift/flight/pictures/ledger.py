@@ -109,6 +109,9 @@ class Ledger:
     def _adopt(self, detector: str, gauge: Gauge) -> None:
         self._gauges[detector] = gauge
         self.chart.remodel(self._sensing(), map(self._standardised, self._entries))
+        # What passed only under an early model, as molehills do until they are seen to be a crowd, is taken back.
+        confirmed, log_odds = self.chart.confirmed, self.chart.log_odds
+        self.chart.confirmed = {cell: time_s for cell, time_s in confirmed.items() if log_odds[cell] > 0}
 
     def _gauge(self, detector: str) -> Gauge:
         return self._gauges.get(detector) or Gauge.assumed(self.settings, detector)
