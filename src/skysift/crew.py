@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import length_hint
 from typing import TypeVar
 
@@ -27,6 +27,11 @@ class Crew:
             yield result
             if self.progress:
                 self.progress(stage, done, total)
+
+    def part(self, before: int, total: int) -> "Crew":
+        """Return a crew for one part of a stage, which counts its progress on from that of the parts before."""
+        report = self.progress
+        return replace(self, progress=report and (lambda stage, done, _: report(stage, before + done, total)))
 
     def _run(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         if self.workers == 1:

@@ -58,6 +58,22 @@ class Grid:
         """The coefficients of `rasterio.Affine` from (column, row) to metres."""
         return self.cell_m, 0.0, self.west * self.cell_m, 0.0, -self.cell_m, self.north * self.cell_m
 
+    def coarser(self, factor: int) -> "Grid":
+        """Return the grid that covers this one with cells so many times as wide."""
+        west, north = self.west // factor, -(-self.north // factor)
+        east, south = -(-(self.west + self.columns) // factor), (self.north - self.rows) // factor
+        return Grid(self.cell_m * factor, west, north, east - west, north - south)
+
+    def finer(self, factor: int) -> "Grid":
+        return Grid(
+            self.cell_m / factor, *(factor * n for n in (self.west, self.north, self.columns, self.rows))
+        )
+
+    def touches(self, other: "Grid") -> bool:
+        """Whether the two, of one cell size, share a cell."""
+        across = self.west < other.west + other.columns and other.west < self.west + self.columns
+        return across and self.north - self.rows < other.north and other.north - other.rows < self.north
+
     def centres_m(self, cells: ArrayLike | None = None) -> NDArray:
         """Return (n, 2) centres of the given flat cell indices, or of every cell."""
         row, column = np.divmod(np.arange(self.size) if cells is None else np.asarray(cells), self.columns)

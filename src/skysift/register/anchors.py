@@ -1,4 +1,4 @@
-"""Tying a flight to an earlier one, whose poses stay put."""
+"""Tying frames to those of an earlier flight or block, whose poses stay put."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from skysift.crew import Crew
 from skysift.geo.camera import Camera, angles_of
 from skysift.geo.terrain import Terrain
 from skysift.register.features import Features
-from skysift.register.pairs import Pair, match_pair, span
+from skysift.register.pairs import Pair, match_pair, width_m
 from skysift.register.shots import Shot
 
 PARTNERS = 3  # earlier frames that each new one is matched to
@@ -19,7 +19,7 @@ PARTNERS = 3  # earlier frames that each new one is matched to
 
 @dataclass(frozen=True, eq=False)
 class Earlier:
-    """The matched frames of a flight that is placed already. `features` is asked only for those in reach."""
+    """The matched frames of a flight or block that is placed already. `features` is asked only for those in reach."""
 
     cameras: Sequence[Camera]
     features: Callable[[int], Features]
@@ -31,28 +31,29 @@ class Earlier:
             return []
         tree = KDTree([camera.position_m[:2] for camera in self.cameras])
         apart_m, nearest = tree.query([shot.position_m[:2] for shot in shots], k=np.arange(PARTNERS) + 1)
-        width_m = np.array([span(shot) * max(shot.position_m[2], 15.0) for shot in shots])
-        return [(int(i), int(nearest[i, k])) for i, k in np.argwhere(apart_m < width_m[:, None])]
+        widths_m = np.array([width_m(shot) for shot in shots])
+        return [(int(i), int(nearest[i, k])) for i, k in np.argwhere(apart_m < widths_m[:, None])]
 
-    def match(self, shots: Sequence[Shot], crew: Crew) -> tuple[list[Shot], list[Pair]]:
-        """Return fixed shots to follow `shots`, each at its height above the ground, and the pairs with them."""
-        ends = self.in_reach(shots)
-        places = {index: len(shots) + rank for rank, index in enumerate(sorted({index for _, index in ends}))}
-        both = [*shots, *map(self._shot, places)]
+    def match(
+        self, shots: Sequence[Shot], fixed: Sequence[Shot], crew: Crew
+    ) -> tuple[list[Shot], list[Pair]]:
+        """Return fixed shots to follow those, each at its height above the ground, and the pairs with them."""
+        ends, count = self.in_reach(shots), len(shots) + len(fixed)
+        places = {index: count + rank for rank, index in enumerate(sorted({index for _, index in ends}))}
+        both = [*shots, *fixed, *map(self._shot, places)]
         found = crew.map("Matching an earlier flight", lambda e: match_pair(both, e[0], places[e[1]]), ends)
-        return both[len(shots) :], [pair for pair in found if pair]
+        return both[count:], [pair for pair in found if pair]
 
     def _shot(self, index: int) -> Shot:
         camera = self.cameras[index]
         position_m = np.append(camera.position_m[:2], self.terrain.clearance_m(camera.position_m))
         return Shot(camera.lens, position_m, *angles_of(camera.rotation), self.features(index), fixed=True)
 
-    def levelled(self, shots: Sequence[Shot], above_ground_m: NDArray, anchored: NDArray) -> list[Shot]:
-        """Return the shots with the fixed ones' heights counted from the new flight's take-off point."""
+    def rise_m(self, shots: Sequence[Shot], above_ground_m: NDArray, anchored: NDArray) -> float:
+        """Return what to add to this flight's heights to count them from the new flight's take-off point."""
         where = np.array([shot.position_m for shot in shots])
-        ground_m = self.terrain.height_at(where)
-        ground_m -= np.median((ground_m + above_ground_m - where[:, 2])[anchored])
-        return [
-            replace(shot, position_m=shot.position_m + np.array([0, 0, rise_m])) if shot.fixed else shot
-            for shot, rise_m in zip(shots, ground_m, strict=True)
-        ]
+        return float(np.median((self.terrain.clearance_m(where) - above_ground_m)[anchored]))
+
+    def raised(self, rise_m: float) -> "Earlier":
+        cameras = [replace(c, position_m=c.position_m + np.array([0, 0, rise_m])) for c in self.cameras]
+        return Earlier(cameras, self.features, Terrain(self.terrain.grid, self.terrain.height_m + rise_m))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from skysift.geo.camera import Camera, enu_from_camera
 from skysift.geo.terrain import Terrain
 from skysift.register.adjust import GPS_ERROR_M
 from skysift.register.angles import STEP_ERROR_M, Link, groups_of
+from skysift.register.features import NO_FEATURES
 from skysift.register.shots import GPS_BIAS_M, Placement, Shot
 
 LOWEST_M = 2.0  # a camera nearer to the ground than this has not taken off
@@ -24,11 +26,9 @@ class Doubts:
         matched: NDArray,
         pitches: NDArray,
         links: Sequence[Link],
-        terrain: Terrain,
-        level_error_m: float,
     ) -> None:
-        self.shots, self.cameras, self.matched, self.pitches = shots, cameras, matched, pitches
-        self.terrain, self.level_error_m = terrain, level_error_m
+        self.shots = [replace(shot, features=NO_FEATURES) for shot in shots]  # which would fill the memory
+        self.cameras, self.matched, self.pitches = cameras, matched, pitches
         group = groups_of([k for k in links if matched[k.pair.first] and matched[k.pair.second]], len(shots))
         where = np.array([complex(*shot.position_m[:2]) for shot in shots])
         self.size = np.bincount(group)[group]
@@ -47,10 +47,10 @@ class Doubts:
         self.heading_error = max(math.radians(8), float(np.quantile(slips, 0.95)) / 2)
         self.gps_error_m = max(GPS_ERROR_M, float(np.sqrt(np.mean(np.square(shifts)))))
 
-    def place(self, index: int) -> Placement | str:
+    def place(self, index: int, terrain: Terrain, level_error_m: float) -> Placement | str:
         shot, camera, matched = self.shots[index], self.cameras[index], bool(self.matched[index])
         track_error = self.track_error[index] if matched else math.inf
-        if math.isinf(self.level_error_m):
+        if math.isinf(level_error_m):
             return (
                 "the overlap does not show how high it was over the terrain model; give --launch or --takeoff"
             )
@@ -58,7 +58,7 @@ class Doubts:
             return "its tags give no camera pitch and the overlap does not show it; give --pitch"
         if shot.yaw_rad is None and track_error > 0.3:
             return "its tags give no heading and the overlap does not show it; give --heading or --poses"
-        height_m = float(self.terrain.clearance_m(camera.position_m))
+        height_m = float(terrain.clearance_m(camera.position_m))
         if height_m < LOWEST_M:
             return "it was taken on or below the ground at take-off; give --height, or --dem and --launch"
         heading_error = self.heading_error
@@ -77,5 +77,5 @@ class Doubts:
             position_error_m=math.hypot(GPS_BIAS_M, gps_error_m, shot.rounding_m),
             tilt_error_rad=math.radians(tilt_deg),
             heading_error_rad=min(track_error, heading_error),
-            height_error=scale_error + self.level_error_m / height_m,
+            height_error=scale_error + level_error_m / height_m,
         )

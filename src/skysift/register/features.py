@@ -16,6 +16,9 @@ class Features:
     descriptors: NDArray  # (n, 32) uint8
 
 
+NO_FEATURES = Features(np.empty((0, 2), np.float32), np.empty((0, 32), np.uint8))
+
+
 def rank_within(groups: NDArray, merit: NDArray) -> NDArray:
     """Return each item's place in its group, 0 for the one of most merit."""
     order = np.lexsort((-merit, groups))
@@ -40,7 +43,7 @@ def find_features(picture: NDArray) -> Features:
     )
     found = orb.detect(grey)
     if not found:
-        return Features(np.empty((0, 2), np.float32), np.empty((0, 32), np.uint8))
+        return NO_FEATURES
     size = grey.shape[::-1]
     rank = rank_within(bucket_of(cv2.KeyPoint.convert(found) / size), np.array([k.response for k in found]))
     kept, descriptors = orb.compute(grey, [found[i] for i in np.argsort(rank, kind="stable")[:FEATURES]])

@@ -1,5 +1,6 @@
 """The ground's surface, fitted under the points that the overlap measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial import KDTree
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 
-MOST_NODES = 60_000
+MOST_NODES, MOST_JOINED_NODES = 60_000, 1_000_000
 UNEVEN_M = 0.25  # how far open ground strays from a smooth surface
 CURVATURE = 0.01  # per metre: what the surface does without good cause
 SLOPE = 0.5
@@ -21,6 +22,10 @@ SLOPE = 0.5
 class Points:
     position_m: NDArray  # (n, 3)
     error_m: NDArray  # (n,), in height
+
+    @classmethod
+    def none(cls) -> "Points":
+        return cls(np.empty((0, 3)), np.empty(0))
 
 
 def is_smooth(points: Points) -> NDArray:
@@ -42,8 +47,7 @@ def datum_shift_m(points: Points, dem: Terrain) -> float:
 
 def fit_ground(points: Points, base: Terrain, grid: Grid) -> Terrain:
     """Return `base`, bent to pass through the smooth points and below the rough ones."""
-    if grid.size > MOST_NODES:
-        grid = Grid.covering(grid.bounds_m, grid.cell_m * (grid.size / MOST_NODES) ** 0.5)
+    grid = _within(grid, MOST_NODES)
     ground = Terrain(grid, base.height_at(grid.centres_m()).reshape(grid.shape))
     above, smooth = ground.clearance_m(points.position_m), is_smooth(points)
     cells, shares = ground.corners(points.position_m)
@@ -61,6 +65,34 @@ def fit_ground(points: Points, base: Terrain, grid: Grid) -> Terrain:
         # Nothing is seen below the ground, but much stands on it.
         weight = np.where(stray < 0, 1 / (1 + (stray / 3) ** 2), np.where(smooth, 1.0, 0.01) / (1 + stray**2))
     return Terrain(grid, ground.height_m + bend.reshape(grid.shape))
+
+
+def join_grounds(
+    parts: Sequence[tuple[Terrain, NDArray]], dem: Terrain | None, cameras_m: NDArray
+) -> Terrain:
+    """Return one surface from several, each with the (n, 2) places at which it was measured.
+
+    The nearest of those decides. Past a surface's edge, the terrain model goes on from its level there.
+    """
+    terrains, places_m = zip(*parts, strict=True)
+    corners_m = np.reshape([terrain.grid.bounds_m for terrain in terrains], (-1, 2))
+    cell_m, base = min(terrain.grid.cell_m for terrain in terrains), dem or Terrain.flat()
+    flown = Grid.around(cameras_m[:, :2], cell_m, margin_m=12 * cell_m)
+    grid = _within(Grid.union([flown, Grid.around(corners_m, cell_m)]), MOST_JOINED_NODES)
+    centres_m, height_m = grid.centres_m(), np.empty(grid.size)
+    nearest = KDTree(np.concatenate(places_m)).query(centres_m, eps=0.1)[1]
+    owner = np.repeat(np.arange(len(parts)), [len(each) for each in places_m])[nearest]
+    for index, terrain in enumerate(terrains):
+        own_m = centres_m[owner == index]
+        inside_m = np.clip(own_m, *np.reshape(terrain.grid.bounds_m, (2, 2)))
+        height_m[owner == index] = terrain.height_at(own_m) + base.height_at(own_m) - base.height_at(inside_m)
+    return Terrain(grid, height_m.reshape(grid.shape))
+
+
+def _within(grid: Grid, nodes: int) -> Grid:
+    return (
+        grid if grid.size <= nodes else Grid.covering(grid.bounds_m, grid.cell_m * (grid.size / nodes) ** 0.5)
+    )
 
 
 def _stiffness(grid: Grid) -> sparse.csr_array:

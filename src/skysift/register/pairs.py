@@ -32,19 +32,24 @@ def span(shot: Shot) -> float:
     return max(shot.lens.width, shot.lens.height) / shot.lens.fx
 
 
+def width_m(shot: Shot) -> float:
+    """Return about how much ground the picture's longer side spans."""
+    return span(shot) * max(shot.position_m[2], 15.0)
+
+
 def neighbours(shots: Sequence[Shot]) -> list[tuple[int, int]]:
     """Return the pairs worth matching: the next frame, and the nearest in each direction, near and far.
 
     The nearest few alone would all lie in one lane, and leave the lanes untied.
     """
     where = np.array([shot.position_m[:2] for shot in shots])
-    width_m = np.array([span(shot) * max(shot.position_m[2], 15.0) for shot in shots])
+    widths_m = np.array([width_m(shot) for shot in shots])
     # One frame stands for each small patch, so that a hover does not hide everything beyond it.
-    patches = np.floor(where / (np.median(width_m) / 12))
+    patches = np.floor(where / (np.median(widths_m) / 12))
     stand_ins = np.sort(np.unique(patches, axis=0, return_index=True)[1])
     distance, index = KDTree(where[stand_ins]).query(where, k=np.arange(min(len(stand_ins), 120)) + 1)
     mine, theirs = np.repeat(np.arange(len(shots)), index.shape[1]), stand_ins[index.ravel()]
-    apart = distance.ravel() / width_m[mine]
+    apart = distance.ravel() / widths_m[mine]
     close = (mine != theirs) & (apart < 2.5)  # generous: the ground may lie far below take-off
     mine, theirs, apart = mine[close], theirs[close], apart[close]
     east, north = (where[theirs] - where[mine]).T

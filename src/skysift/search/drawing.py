@@ -20,6 +20,7 @@ from skysift.search.verdicts import Mark
 from skysift.search.viewpoints import Viewpoints
 
 MOST_VIEWS = 48
+MOST_DRAWN = 4000  # objects of a flight; the weaker ones' views have no picture until they are asked for
 MOSAIC_PIXELS = 1600**2
 NODE_PX = 16  # the mosaic's warp is worked out this far apart
 
@@ -32,26 +33,29 @@ def draw_flight(
         bounds.bounds_m, max(bounds.cell_m * (bounds.size / MOSAIC_PIXELS) ** 0.5, size_m / 20)
     )
     wanted: dict[int, list[tuple[int, int]]] = {frame: [] for frame in placed}
-    for index, sighting in enumerate(sightings):
-        for rank, frame in enumerate(sighting.frames[:MOST_VIEWS]):
+    for index in np.argsort([-each.log_ratio for each in sightings], kind="stable")[:MOST_DRAWN].tolist():
+        for rank, frame in enumerate(sightings[index].frames[:MOST_VIEWS]):
             wanted[frame].append((index, rank))
 
-    def draw(job: tuple[int, Pictures]) -> tuple[tuple[Grid, NDArray, NDArray], list[View]]:
+    def draw(job: tuple[int, Pictures]) -> tuple[tuple[Grid, NDArray, NDArray], list[bytes]]:
         frame, pictures = job
         camera, picture = placed[frame].camera, from_file(pictures.reduced)
         at = np.array([sightings[index].at[rank] for index, rank in wanted[frame]]).reshape(-1, 2)
         tiles = _tiles(camera, ground.terrain, picture, pictures, at, CROP_SIZES * size_m)
-        pixels = (at * (camera.lens.width, camera.lens.height)).round(1).tolist()
-        views = [
-            View(frame, x, y, frame in sightings[index].shown_in, tile)
-            for (index, _), (x, y), tile in zip(wanted[frame], pixels, tiles, strict=True)
-        ]
-        return _rectified(camera, ground.terrain, picture, grid), views
+        return _rectified(camera, ground.terrain, picture, grid), tiles
+
+    def view(index: int, rank: int) -> View:
+        sighting = sightings[index]
+        frame, (x, y) = sighting.frames[rank], sighting.at[rank].tolist()
+        lens, jpeg = placed[frame].camera.lens, drawn.get((index, rank), b"")
+        return View(
+            frame, round(x * lens.width, 1), round(y * lens.height, 1), frame in sighting.shown_in, jpeg
+        )
 
     mosaic, merit = np.full((*grid.shape, 3), 128, np.uint8), np.zeros(grid.shape, np.float32)
-    ranked: list[dict[int, View]] = [{} for _ in sightings]
+    drawn: dict[tuple[int, int], bytes] = {}
     jobs = ((frame, store.get(Pictures, frame)) for frame in placed)
-    for ((part, patch, worth), views), frame in zip(
+    for ((part, patch, worth), tiles), frame in zip(
         crew.map("Drawing", draw, jobs, len(placed)), placed, strict=True
     ):
         there, here = grid.window(part), part.window(grid)
@@ -60,10 +64,12 @@ def draw_flight(
         if better.size:
             cv2.copyTo(patch[here], better.view(np.uint8), mosaic[there])
             np.maximum(merit[there], worth, out=merit[there])
-        for (index, rank), view in zip(wanted[frame], views, strict=True):
-            ranked[index][rank] = view
+        drawn.update(zip(wanted[frame], tiles, strict=True))
     mask = to_png((merit > 0).view(np.uint8) * 255)
-    return Mosaic(grid, to_jpeg(mosaic, 85), mask), [[views[r] for r in sorted(views)] for views in ranked]
+    views = [
+        [view(i, rank) for rank in range(min(len(s.frames), MOST_VIEWS))] for i, s in enumerate(sightings)
+    ]
+    return Mosaic(grid, to_jpeg(mosaic, 85), mask), views
 
 
 def draw_view(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
@@ -126,6 +132,8 @@ def _tiles(
     camera: Camera, terrain: Terrain, picture: NDArray, pictures: Pictures, at: NDArray, side_m: float
 ) -> list[bytes]:
     """Return a north-up square of ground about each place, from a full-detail crop where one was kept."""
+    if not len(at):
+        return []
     size = (camera.lens.width, camera.lens.height)
     ground = terrain.ground_from_pixels(camera, at * size)
     step = side_m / CROP_PX

@@ -9,14 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from skysift.belief.fit import FEWEST_CELLS
 from skysift.crew import Crew
 from skysift.errors import InputError
 from skysift.geo.projection import Projection
 from skysift.search.assessment import NotReady
 from skysift.search.drawing import draw_flight
-from skysift.search.fusing import flight_looks, fuse_flight
-from skysift.search.looks import RESCALE_BEYOND, Look
+from skysift.search.folding import fold_flight
+from skysift.search.looks import RESCALE_BEYOND
 from skysift.search.packing import pack
 from skysift.search.placing import find_cover, place_flight
 from skysift.search.reading import typical_resolution_m
@@ -88,17 +87,12 @@ def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
 
 
 def _fuse(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
-    settings = store.get(Settings)
     reasons = {
         n: p if isinstance(p, str) else "" for n, p in zip(ground.frames, ground.placements, strict=True)
     }
-    looks: list[Look] = []
-    if ground.placed:
-        grid, looks = flight_looks(store, ground, settings.target.cell_m, crew)
-        for look in looks:
-            if len(look.cells) < FEWEST_CELLS:
-                reasons[look.frame] = "too little ground was searched at its true scale; scan the photo again"
-        looks = [look for look in looks if not reasons[look.frame]]
+    folded = fold_flight(store, ground, known_targets(store), crew)
+    for number in folded.too_small:
+        reasons[number] = "too little ground was searched at its true scale; scan the photo again"
     with store.transaction():
         for number, reason in reasons.items():
             store.query("DELETE FROM skipped WHERE path IN (SELECT path FROM names WHERE frame = ?)", number)
@@ -106,13 +100,13 @@ def _fuse(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
                 store.query(
                     "INSERT OR REPLACE INTO skipped VALUES (?, ?)", store.get(Frame, number).label, reason
                 )
-        if not looks:
+        if folded.results is None:
             store.query("DELETE FROM views WHERE flight = ?", flight)
             store.put(Unplaced(), flight)
             for kind in (Evidence, Mosaic, Performance):
                 store.drop(kind, flight)
             return
-    _keep(store, flight, ground, *fuse_flight(grid, looks, settings, known_targets(store)), crew)
+    _keep(store, flight, ground, *folded.results, crew)
 
 
 def _keep(

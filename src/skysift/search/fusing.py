@@ -1,4 +1,4 @@
-"""A registered flight's looks, fused and folded into its evidence."""
+"""The looks at some ground, fused under a model that is fitted to them."""
 
 import math
 from collections.abc import Sequence
@@ -17,21 +17,10 @@ from skysift.search.calibration import Calibration
 from skysift.search.fitting import ALERT_RATIO, ROBUST, Planted, fit_empty
 from skysift.search.looks import RESCALE_BEYOND, Look, footprint, take_look
 from skysift.search.reading import SCALE_RANGE
-from skysift.search.records import (
-    Cover,
-    Detection,
-    Evidence,
-    Frame,
-    Ground,
-    Performance,
-    Settings,
-    Sighting,
-    Verdict,
-)
+from skysift.search.records import Cover, Detection, Frame, Ground, Settings, Sighting
 from skysift.search.sightings import Finder
 from skysift.search.store import Store
-from skysift.search.visibility import Tested, tested
-from skysift.search.warmth import against_the_crowd, errors_apart, joined
+from skysift.search.warmth import errors_apart
 
 LOG_ALERT = math.log(ALERT_RATIO)
 SPARE = 150  # objects kept beyond those listed, for a later prior to bring forward
@@ -39,48 +28,23 @@ UNMATCHED_BLUR_M = 3.0
 
 
 def flight_looks(store: Store, ground: Ground, cell_m: float, crew: Crew) -> tuple[Grid, list[Look]]:
-    placed = ground.placed
-    outlines = [footprint(placement.camera, ground.terrain) for placement in placed.values()]
+    outlines = [footprint(placement.camera, ground.terrain) for placement in ground.placed.values()]
     grid = Grid.around(np.concatenate(outlines), cell_m, cell_m)
-    stored = ((n, store.get(Frame, n), store.get(Detection, n), store.get(Cover, n)) for n in placed)
+    return grid, take_looks(store, ground, list(ground.placed), grid, crew)
+
+
+def take_looks(store: Store, ground: Ground, frames: Sequence[int], grid: Grid, crew: Crew) -> list[Look]:
+    stored = ((n, store.get(Frame, n), store.get(Detection, n), store.get(Cover, n)) for n in frames)
     looks = crew.map(
-        "Fusing looks", lambda s: take_look(*s, placed[s[0]], ground.terrain, grid), stored, len(placed)
+        "Fusing looks",
+        lambda s: take_look(*s, ground.placed[s[0]], ground.terrain, grid),
+        stored,
+        len(frames),
     )
-    return grid, list(looks)
+    return list(looks)
 
 
-def fuse_flight(
-    grid: Grid, looks: Sequence[Look], settings: Settings, known: Sequence[Verdict]
-) -> tuple[Evidence, Performance]:
-    """`known` are the test objects and finds."""
-    assert settings.projection is not None
-    places = [(verdict, settings.projection.east_north((verdict.lat, verdict.lon))) for verdict in known]
-    looks, kept = against_the_crowd(looks, places, grid)
-    flight = _Flight(grid, looks, settings)
-    sightings = joined(flight.sightings(), looks[0].detector)
-    test = tested(looks, sightings, places, grid)
-
-    # Average over the visibility: at each level, only the looks from below it tell anything.
-    levels = zip(test.visibility.heights_m, test.visibility.probabilities, strict=True)
-    ratio, pod, visible = np.sum([chance * flight.from_below(level_m) for level_m, chance in levels], axis=0)
-    trust = _scale_trust(looks)
-    cells = np.concatenate([look.cells for look in looks])
-    count = np.bincount(cells, minlength=grid.size)
-    crowns = np.bincount(cells, np.concatenate([look.canopy for look in looks]), grid.size)
-    evidence = Evidence(
-        grid,
-        _small(np.log(np.maximum(1 - kept * trust * (1 - ratio), 1e-9)), grid),
-        _small(kept * trust * pod / np.maximum(visible, 1e-9), grid),
-        _small(visible, grid),
-        # A crown leans across the ground from frame to frame; what is hidden in most frames is under it.
-        _small(np.clip((crowns / np.maximum(count, 1) - 0.15) / 0.55, 0, 1), grid),
-        np.minimum(count, 255).astype(np.uint8).reshape(grid.shape),
-        sightings,
-    )
-    return evidence, flight.performance(test, out_of_scale=trust < 0.95)
-
-
-class _Flight:
+class Fused:
     def __init__(self, grid: Grid, looks: Sequence[Look], settings: Settings) -> None:
         self.grid, self.looks, self.settings = grid, looks, settings
         self.matched = [look for look in looks if look.placement.matched]
@@ -101,7 +65,7 @@ class _Flight:
         finder.add_loose(LOG_ALERT, most, errors_apart(self.looks[0].detector))
         return finder.sightings(LOG_ALERT)
 
-    def from_below(self, level_m: float) -> NDArray:
+    def from_below(self, level_m: float) -> tuple[NDArray, NDArray, NDArray]:
         """Return each cell's ratio, its POD and whether it was in view, counting only looks from below a height."""
         ratio, pod, in_view = np.ones(self.grid.size), np.zeros(self.grid.size), np.zeros(self.grid.size)
         if below := [look for look in self.matched if look.height_m < level_m]:
@@ -124,26 +88,7 @@ class _Flight:
             )
         if self.calibration:
             ratio = np.maximum(ratio, 1 - self.calibration.most_pod)
-        return np.array([ratio, pod, in_view])
-
-    def performance(self, test: Tested, out_of_scale: bool) -> Performance:
-        height_m = float(np.median([look.height_m for look in self.looks]))
-        resolution_m = float(np.median(np.concatenate([look.resolution_m[::16] for look in self.looks])))
-        detail = self.settings.target.size_m / resolution_m / self.settings.target.fewest_px
-        return Performance(
-            self.model,
-            self.looks[0].detector,
-            len(self.looks),
-            len(self.loose),
-            0 if self.calibration else len(self.planted.score),
-            height_m,
-            resolution_m,
-            test.seen_from_m,
-            test.missed_from_m,
-            1 - test.visibility.chance_to_see(height_m),
-            height_m * detail if detail < 0.95 else None,
-            out_of_scale,
-        )
+        return ratio, pod, in_view
 
     def _fused(self, looks: Sequence[Look], fusion: str) -> Belief:
         belief = Belief(np.full(self.grid.size, 0.5), self.model, fusion=cast(Fusion, fusion))
@@ -159,7 +104,7 @@ class _Flight:
         return self.calibration.pod(self.planted, *looked) if self.calibration else self.planted.pod(*looked)
 
 
-def _scale_trust(looks: Sequence[Look]) -> float:
+def scale_trust(looks: Sequence[Look]) -> float:
     """Figures planted at a wrong height were of the wrong size, so they vouch for the search less, or not at all."""
     error = np.median([abs(look.scale_error) for look in looks])
     return float(np.interp(error, np.log([RESCALE_BEYOND, SCALE_RANGE]), [1, 0]))
@@ -182,7 +127,3 @@ def _unmatched_pod(grid: Grid, pod: NDArray) -> NDArray:
     """Fade the POD towards the edges of frames whose footprints are metres out."""
     blurred = cv2.GaussianBlur(pod.reshape(grid.shape), (0, 0), UNMATCHED_BLUR_M / grid.cell_m, borderType=0)
     return np.minimum(blurred.ravel(), pod)
-
-
-def _small(values: NDArray, grid: Grid) -> NDArray:
-    return values.astype(np.float16).reshape(grid.shape)

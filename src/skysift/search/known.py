@@ -19,7 +19,7 @@ from skysift.search.records import Evidence, Ground, Verdict
 from skysift.search.search import Search
 from skysift.search.verdicts import PROVING
 from skysift.search.visibility import TYPED_ERROR_M
-from skysift.search.warmth import against_the_crowd
+from skysift.search.warmth import against_the_crowd, score_of_tests
 
 EMPTY, BESIDE = -1, -2  # a cell's label, where it is not the index of a target
 STANDS_OUT = math.log(10)  # the least log ratio of an object that a typed position may be moved to
@@ -97,7 +97,8 @@ def label_looks(
         objects_m = [(s.east_m, s.north_m) for s in sightings if s.matched and s.log_ratio > STANDS_OUT]
         on_map_m[typed] = on_the_map(on_map_m[typed], np.reshape(objects_m, (-1, 2)), grid, seen, size_m)
         first = sum(map(len, labels))
-        all_looks += [replace(k, cells=k.cells + first) for k in against_the_crowd(looks, verdicts, grid)[0]]
+        stepped = against_the_crowd(looks, grid, score_of_tests(looks, verdicts, grid))[0]
+        all_looks += [replace(look, cells=look.cells + first) for look in stepped]
         labels.append(_labels(grid, seen, on_map_m, there, size_m))
         centres.append(grid.centres_m())
     if not all_looks:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from skysift.geo.projection import Projection
 from skysift.ingest.photo import lens_of
 from skysift.register.anchors import Earlier
 from skysift.register.canopy import find_canopy
-from skysift.register.features import Features
+from skysift.register.features import NO_FEATURES, Features
 from skysift.register.flight import register
 from skysift.register.relief import HIGHEST_M, LOWEST_M, choose_partners, measure_relief, texture
 from skysift.register.shots import Shot
@@ -22,16 +23,25 @@ from skysift.search.records import Cover, Frame, Ground, Pictures, Survey
 from skysift.search.screening import in_time_order
 from skysift.search.store import Store
 
+COVERS_A_COMMIT = 64  # each commit waits for the disk
+
 
 def place_flight(store: Store, flight: int, projection: Projection, crew: Crew) -> Ground:
     numbers = store.flights()[flight]
     frames = [store.get(Frame, number) for number in numbers]
     order = in_time_order(frames)
     heights_m = _heights_m(frames)
-    shots = [_shot(frames[i], heights_m[i], store.get(Features, numbers[i]), projection) for i in order]
+    shots = [_shot(frames[i], heights_m[i], projection) for i in order]
     survey = store.find(Survey, flight) or Survey()
     before, earlier = _most_overlapped(store, flight, shots, frames[0].detector)
-    registration = register(shots, survey.dem, survey.takeoff_m, crew, earlier)
+    registration = register(
+        shots,
+        survey.dem,
+        survey.takeoff_m,
+        crew,
+        earlier,
+        features=lambda i: store.get(Features, numbers[order[i]]),
+    )
     placements = [
         "it shows no ground near enough to search"
         if not isinstance(p, str) and math.isnan(typical_resolution_m(p.camera, registration.terrain))
@@ -74,7 +84,7 @@ def _heights_m(frames: Sequence[Frame]) -> NDArray:
     return height_m
 
 
-def _shot(frame: Frame, height_m: float, features: Features, projection: Projection) -> Shot:
+def _shot(frame: Frame, height_m: float, projection: Projection) -> Shot:
     tags = frame.tags
     north = projection.true_north_rad(*frame.lat_lon)
     return Shot(
@@ -83,7 +93,7 @@ def _shot(frame: Frame, height_m: float, features: Features, projection: Project
         None if tags.yaw_deg is None else math.radians(tags.yaw_deg) + north,
         None if tags.pitch_deg is None else math.radians(tags.pitch_deg),
         math.radians(tags.roll_deg or 0.0),
-        features,
+        NO_FEATURES,
         frame.height_measured,
         None if frame.course_deg is None else math.radians(frame.course_deg) + north,
         tags.focal_assumed,
@@ -96,6 +106,7 @@ def find_cover(store: Store, ground: Ground, crew: Crew) -> None:
     placed = ground.placed
     matched = [number for number, placement in placed.items() if placement.matched]
     cameras = [placed[number].camera for number in matched]
+    cameras_m = np.reshape([camera.position_m for camera in cameras], (-1, 3))
 
     @lru_cache(maxsize=16 + 8 * crew.workers)
     def decoded(jpeg: bytes) -> tuple[NDArray, NDArray]:
@@ -104,7 +115,9 @@ def find_cover(store: Store, ground: Ground, crew: Crew) -> None:
 
     def gather(number: int) -> list[tuple[int, bytes]]:
         chosen = (
-            choose_partners(placed[number].camera, ground.terrain, cameras) if placed[number].matched else []
+            choose_partners(placed[number].camera, ground.terrain, cameras, cameras_m)
+            if placed[number].matched
+            else []
         )
         return [(n, store.get(Pictures, n).reduced) for n in (number, *(matched[i] for i in chosen))]
 
@@ -119,5 +132,8 @@ def find_cover(store: Store, ground: Ground, crew: Crew) -> None:
         return Cover(height_m, Map.of(canopy, 0.0, 25.5))
 
     covers = crew.map("Finding canopy", measure, map(gather, placed), len(placed))
-    for cover, number in zip(covers, placed, strict=True):
-        store.put(cover, number)
+    found = zip(covers, placed, strict=True)
+    while batch := list(islice(found, COVERS_A_COMMIT)):
+        with store.transaction():
+            for cover, number in batch:
+                store.put(cover, number)

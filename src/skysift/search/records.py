@@ -160,6 +160,7 @@ class Evidence:
     canopy: NDArray
     looks: NDArray
     sightings: list[Sighting]
+    merged: int = 1  # how many of the cells that were fused lie along the side of one of these
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The crops that a reviewer is shown: of a candidate, or of any ground."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +59,13 @@ def _views(store: Store, seen: Seen) -> list[View] | None:
             or math.hypot(first.x_px - seen.x * tags.width, first.y_px - seen.y * tags.height) > 1
         ):
             return None
-    return views
+    return [drawn for view in views if (drawn := view if view.jpeg else _drawn(store, view))]
+
+
+def _drawn(store: Store, view: View) -> View | None:
+    tags, side_m = store.get(Frame, view.frame).tags, CROP_SIZES * store.get(Settings).target.size_m
+    drawn = draw_view(store, view.frame, np.array([view.x_px / tags.width, view.y_px / tags.height]), side_m)
+    return drawn and replace(view, jpeg=drawn.jpeg)
 
 
 def _marked_views(store: Store, mark: Mark) -> list[View]:

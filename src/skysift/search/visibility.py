@@ -1,15 +1,13 @@
 """What a flight's test objects and finds say of the heights from which its detector could see."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.belief.visibility import Visibility
-from skysift.geo.grid import Grid
-from skysift.search.looks import Look
 from skysift.search.records import Sighting, Verdict
 
 BLIND_DAY = 0.1  # the assumed chance that light or background hid the target from the greatest height flown
@@ -34,19 +32,20 @@ def assumed(heights_m: NDArray) -> Visibility:
 
 
 def tested(
-    looks: Sequence[Look], sightings: Sequence[Sighting], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
+    visibility: Visibility,
+    height_of: Mapping[int, float],
+    sightings: Sequence[Sighting],
+    known: Sequence[tuple[Verdict, NDArray, list[int]]],
+    cell_m: float,
 ) -> Tested:
-    """Update the assumed visibility from known targets, each with its place, that were there during the flight."""
-    height_of = {look.frame: look.height_m for look in looks}
-    visibility = assumed(np.array(list(height_of.values())))
+    """Update the assumed visibility from known targets, each with its place and the frames that show that."""
     seen: list[float] = []
     missed: list[float] = []
     counted_m: list[NDArray] = []
     # One object counts once, however often it was marked. A candidate beats a typed place, then the latest.
-    for verdict, place_m in sorted(known, key=lambda each: each[0].candidate is not None)[::-1]:
-        cell = grid.cells_at(place_m)
-        frames = [look.frame for look in looks if look.frame in verdict.frames and cell in look.cells]
-        reach_m = TYPED_ERROR_M if verdict.candidate is None else 2 * grid.cell_m
+    for verdict, place_m, in_view in sorted(known, key=lambda each: each[0].candidate is not None)[::-1]:
+        frames = [frame for frame in in_view if frame in verdict.frames]
+        reach_m = TYPED_ERROR_M if verdict.candidate is None else 2 * cell_m
         if not frames or any(math.dist(place_m, other_m) < reach_m for other_m in counted_m):
             continue
         counted_m.append(place_m)

@@ -28,9 +28,7 @@ def previews(frames: Sequence[Frame]) -> Iterator[tuple[NDArray, bool | None]]:
             yield fetch(frames[index])[1](frames[index].tags.width), frames[index].tags.thermal
 
 
-def standouts_of(
-    looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
-) -> Standouts | None:
+def standouts_of(looks: Sequence[Look], grid: Grid, test_score: float | None = None) -> Standouts | None:
     """Return None unless the looks are for warm spots."""
     if looks[0].detector != WARM_SPOT or not any(len(look.planted_score) for look in looks):
         return None
@@ -39,15 +37,15 @@ def standouts_of(
         np.concatenate([look.peak_score for look in looks]),
         len(cells) * cell_ha,
         np.count_nonzero(np.bincount(cells)) * cell_ha,
-        _test_score(looks, known, grid),
+        test_score,
     )
 
 
 def against_the_crowd(
-    looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
+    looks: Sequence[Look], grid: Grid, test_score: float | None = None
 ) -> tuple[Sequence[Look], float]:
     """Return looks for warm spots with the flight's molehills made empty ground, and the share of POD to keep."""
-    if (standouts := standouts_of(looks, known, grid)) is None:
+    if (standouts := standouts_of(looks, grid, test_score)) is None:
         return looks, 1.0
     planted = np.concatenate([look.planted_score for look in looks])
     planted, kept = standouts.fit_for_alerts(standouts.planted(planted))
@@ -64,7 +62,9 @@ def against_the_crowd(
     ], kept
 
 
-def _test_score(looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid) -> float | None:
+def score_of_tests(
+    looks: Sequence[Look], known: Sequence[tuple[Verdict, NDArray]], grid: Grid
+) -> float | None:
     """Return the usual score of the test objects, in the frames that had them in view."""
     scores = []
     for verdict, place_m in known:

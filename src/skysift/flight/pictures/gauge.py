@@ -44,11 +44,11 @@ class Gauge:
     @classmethod
     def fit(cls, looks: Sequence[Look], grid: Grid, settings: Settings) -> "Gauge":
         """The looks are on the chart's `grid`."""
-        detector, standouts = looks[0].detector, standouts_of(looks, [], grid)
+        detector, standouts = looks[0].detector, standouts_of(looks, grid)
         cells = len(np.unique(np.concatenate([look.cells for look in looks])))
         if cells < FEWEST_CELLS or sum(len(look.planted_score) for look in looks) < FEWEST_FIGURES:
             return cls.assumed(settings, detector)
-        looks, _ = against_the_crowd(looks, [], grid)
+        looks, _ = against_the_crowd(looks, grid)
         # The first few cells may well be tamer than the ground to come.
         empty, planted = _scaled(fit_empty(looks), (1 + FEWEST_CELLS / cells) ** 2), Planted.of(looks)
         calibration = Calibration.of(settings, detector)

@@ -1,0 +1,143 @@
+"""The poses of frames that are adjusted together, and the points that they measure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.crew import Crew
+from skysift.geo.camera import Camera, enu_from_camera
+from skysift.register.adjust import FEATURE_ERROR, Start, adjust
+from skysift.register.anchors import Earlier
+from skysift.register.angles import Link, find_pitches, groups_of, plausible_links, solve_headings
+from skysift.register.doubts import Doubts
+from skysift.register.ground import Points
+from skysift.register.pairs import Pair, match_pair, neighbours, span
+from skysift.register.shots import Shot
+from skysift.register.tracks import Tracks, join_tracks, triangulate
+
+FEWEST_SIGHTS = 10  # of points that agree with the other frames, for a frame to count as matched
+
+
+@dataclass(frozen=True, eq=False)
+class Offset:
+    """How a flight differs as a whole from an earlier one."""
+
+    shift_m: NDArray  # what to add to its tagged positions
+    rise_m: float  # what to add to the earlier flight's heights
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    own: Sequence[Shot]
+    fixed: list[Shot]  # each at its height above the ground; in pairs, they are numbered on from `own`
+    ground_m: NDArray  # the height of the ground under each of those
+    pairs: list[Pair]
+    ties: list[Pair]  # with the fixed shots
+
+    @classmethod
+    def of(cls, own: Sequence[Shot], anchors: Sequence[Earlier], crew: Crew) -> "Matched":
+        matches = crew.map("Matching overlaps", lambda ends: match_pair(own, *ends), neighbours(own))
+        pairs, fixed, ground_m, ties = [pair for pair in matches if pair], list[Shot](), [], []
+        for each in anchors:
+            shots, found = each.match(own, fixed, crew)
+            fixed += shots
+            ties += found
+            ground_m += [each.terrain.height_at(shot.position_m) for shot in shots]
+        return cls(own, fixed, np.array(ground_m), pairs, ties)
+
+
+def solve(
+    found: Matched, shift_m: NDArray, unrelated: Earlier | None = None
+) -> tuple[Doubts, Points, Offset | None]:
+    """Return the poses with their doubts, and the measured points. `shift_m` corrects the tagged positions.
+
+    If the fixed shots are those of an `unrelated` flight, whose offset is not known yet, that is returned too.
+    """
+    own, count = found.own, len(found.own)
+    pitches = np.append(find_pitches(own, found.pairs), [s.pitch_rad or 0.0 for s in found.fixed])
+    shots = [*(_moved(shot, shift_m) for shot in own), *found.fixed]
+    start, links = _start(shots, found.pairs + found.ties, pitches)
+    rise_m = 0.0
+    if unrelated and start.anchored.any():
+        rise_m = unrelated.rise_m(shots, start.above_ground_m, start.anchored)
+    else:
+        start = replace(start, anchored=np.zeros(len(shots), bool))
+    shots[count:] = [
+        _moved(shot, np.array([0, 0, ground_m + rise_m]))
+        for shot, ground_m in zip(found.fixed, found.ground_m, strict=True)
+    ]
+
+    cameras = [Camera(s.lens, s.position_m, turn) for s, turn in zip(shots, start.rotation, strict=True)]
+    refined, matched, points = cameras, np.zeros(len(shots), bool), Points.none()
+    if links:
+        tracks = join_tracks(shots, [link.pair for link in links])
+        refined = adjust(shots, start, tracks.thinned())
+        matched, points = _measure(shots, refined, tracks, start.above_ground_m)
+    moves = [refined[i].position_m - shots[i].position_m for i in np.flatnonzero(matched & start.anchored)]
+    moved_m = np.median(moves, axis=0) if moves else np.zeros(3)
+    cameras = [
+        refined[i] if matched[i] else _by_tags(shot, pitches[i], cameras[i], moved_m)
+        for i, shot in enumerate(shots)
+    ]
+    doubts = Doubts([*own, *shots[count:]], cameras, matched, pitches, links)
+    return doubts, points, Offset(moved_m, rise_m) if moves else None
+
+
+def _moved(shot: Shot, by_m: NDArray) -> Shot:
+    return replace(shot, position_m=shot.position_m + by_m) if by_m.any() else shot
+
+
+def _start(shots: Sequence[Shot], pairs: Sequence[Pair], pitches: NDArray) -> tuple[Start, list[Link]]:
+    yaws, heights, links = solve_headings(shots, plausible_links(shots, pairs, pitches))
+    fixed, group = np.array([shot.fixed for shot in shots]), groups_of(links, len(shots))
+    yaws[fixed] = [shot.yaw_rad for shot in shots if shot.fixed]
+    rotations = [
+        enu_from_camera(yaw, np.nan_to_num(pitch, nan=-math.pi / 2), shot.roll_rad)
+        for shot, yaw, pitch in zip(shots, yaws, pitches, strict=True)
+    ]
+    anchored = np.isin(group, group[fixed]) & ~fixed
+    return Start(np.array(rotations), yaws, heights, np.bincount(group)[group], anchored), links
+
+
+def _by_tags(shot: Shot, pitch_rad: float, guess: Camera, shift_m: NDArray) -> Camera:
+    """Place a frame that was not matched, moving it as the rest of its flight was moved."""
+    known = shot.yaw_rad is not None and np.isfinite(pitch_rad)
+    rotation = enu_from_camera(shot.yaw_rad or 0.0, pitch_rad, shot.roll_rad) if known else guess.rotation
+    return Camera(shot.lens, shot.position_m + shift_m, rotation)
+
+
+def _measure(
+    shots: Sequence[Shot], cameras: Sequence[Camera], tracks: Tracks, heights_m: NDArray
+) -> tuple[NDArray, Points]:
+    """Return which frames agree with the others, and the points whose height they measure."""
+    order = np.argsort(tracks.frame, kind="stable")
+    rays = np.empty((len(order), 3))
+    groups = np.split(order, np.cumsum(np.bincount(tracks.frame, minlength=len(shots)))[:-1])
+    for camera, rows in zip(cameras, groups, strict=True):
+        rays[rows] = camera.rays_from_pixels(tracks.at[rows] * (camera.lens.width, camera.lens.height))
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    origins = np.array([camera.position_m for camera in cameras])[tracks.frame]
+    points, variance = triangulate(tracks, origins, rays)
+    noise = FEATURE_ERROR * np.array([span(shot) for shot in shots])[tracks.frame]
+    height = heights_m[tracks.frame]
+    offset = points[tracks.point] - origins
+    miss_m = np.linalg.norm(np.cross(offset, rays), axis=1)
+    fits = miss_m < 2.5 * noise * np.maximum(np.linalg.norm(offset, axis=1), height)
+    agreeing = np.bincount(tracks.frame, fits, len(shots))
+    matched = (agreeing >= FEWEST_SIGHTS) & (agreeing > 0.3 * np.bincount(tracks.frame, minlength=len(shots)))
+    error_m = 0.7 * noise.mean() * np.sqrt(variance)
+    ahead = (offset * rays).sum(axis=1) > 0.2 * height
+    sound = fits & matched[tracks.frame] & ahead & (error_m[tracks.point] < 0.04 * height)
+    sound &= _wide_enough(tracks, origins)[tracks.point]
+    kept = tracks.total((~sound).astype(int)) == 0
+    return matched, Points(points[kept], error_m[kept])
+
+
+def _wide_enough(tracks: Tracks, origins_m: NDArray) -> NDArray:
+    """Return the points that can give a depth: a step of a metre or so is lost in the GPS's noise."""
+    sights = np.bincount(tracks.point)
+    centre = tracks.total(origins_m) / sights[:, None]
+    return tracks.total(((origins_m - centre[tracks.point]) ** 2).sum(axis=1)) / sights > 0.7**2
