@@ -46,13 +46,32 @@ class Piloted:
         return self.states
 
 
-def lookout_for(folder, clock, sources, vehicles, terrain=None, heights_m=(20, 60), **settings):
+def lookout_for(
+    folder,
+    clock,
+    sources,
+    vehicles,
+    terrain=None,
+    heights_m=(20, 60),
+    plane=PLANE,
+    must_look_down=False,
+    **settings,
+):
     """Return a new search's store, and a lookout that fills it."""
-    store, chosen = Store(folder, create=True), Settings(projection=PLANE, **settings)
+    store, chosen = Store(folder, create=True), Settings(projection=plane, **settings)
     store.put(chosen)
     prior = np.full(GRID.size, 2 / GRID.size)
     return store, Lookout(
-        store, chosen, GRID, prior, terrain or Terrain.flat(), heights_m, clock, sources, vehicles
+        store,
+        chosen,
+        GRID,
+        prior,
+        terrain or Terrain.flat(),
+        heights_m,
+        clock,
+        sources,
+        vehicles,
+        must_look_down=must_look_down,
     )
 
 

@@ -1,9 +1,11 @@
 """Cameras on real sockets and files, all on this machine."""
 
+import re
 import socket
 import threading
 import time
-from contextlib import closing, contextmanager
+from base64 import b64encode
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 
 import av
@@ -85,6 +87,50 @@ def test_bare_rtp_is_read_as_ground_stations_send_it():
             for each in (port, port + 1):
                 with closing(socket.socket(type=socket.SOCK_DGRAM)) as beside:
                     beside.bind(("127.0.0.2", each))
+
+
+def serve_rtsp(server, packets, login):
+    """Answer one client that knows the login, and relay RTP from a UDP socket to it."""
+    with server.accept()[0] as client, suppress(OSError):
+        method = ""
+        while method != "PLAY":
+            request = client.recv(4096).decode()
+            method, number = request.split()[0], re.search(r"CSeq: (\d+)", request)[1]
+            status, body = "200 OK", ""
+            if b64encode(login).decode() not in request:
+                status, method = '401 Unauthorized\r\nWWW-Authenticate: Basic realm="camera"', ""
+            elif method == "DESCRIBE":
+                body = "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
+            head = "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n" * (method == "SETUP")
+            client.sendall(
+                f"RTSP/1.0 {status}\r\nCSeq: {number}\r\n{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+            )
+        while packet := packets.recv(2048):
+            client.sendall(b"$" + bytes([packet[1] == 200]) + len(packet).to_bytes(2) + packet)
+
+
+def test_rtsp_is_read_with_a_login():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(type=socket.SOCK_DGRAM) as packets:
+        packets.bind(("127.0.0.1", 0))
+        packets.settimeout(20)
+        port = packets.getsockname()[1]
+        thread = threading.Thread(target=serve_rtsp, args=(server, packets, b"pilot:a/b"), daemon=True)
+        thread.start()
+        with (
+            sending(f"rtp://127.0.0.1:{port}?localaddr=127.0.0.1&rtcpport={port}", "rtp", 90),
+            open_camera(
+                f"rtsp://pilot:a%2Fb@127.0.0.1:{server.getsockname()[1]}/main", OPTICS, CLOCK
+            ) as camera,
+        ):
+            assert until(lambda: shade(camera)) == pytest.approx(90, abs=3)
+
+
+def test_a_port_in_use_is_named_as_the_cause():
+    with socket.socket(type=socket.SOCK_DGRAM) as other:
+        other.bind(("127.0.0.1", 0))
+        with open_camera(f"udp://127.0.0.1:{other.getsockname()[1]}", OPTICS, CLOCK) as camera:
+            until(lambda: ": " in camera.silence)
+            assert "no video arrives" not in camera.silence
 
 
 def test_a_password_is_in_no_message(capfd):

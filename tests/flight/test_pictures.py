@@ -1,24 +1,33 @@
 """Rendered pictures, through the detector and registration, to the chart and the stored search."""
 
 import threading
+import time
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from piloted import GRID, PLANE, Piloted, SteppedClock, lookout_for, watch
+from piloted import GRID, PLANE, Piloted, SteppedClock, lookout_for, state, watch
 
 from skysift import Search
+from skysift.detect.target import FAWN
+from skysift.flight.cameras import Optics, Picture, open_camera
 from skysift.flight.pictures.desk import Desk
 from skysift.flight.vehicle import WallClock
+from skysift.geo.camera import Camera, enu_from_camera
 from skysift.geo.terrain import Terrain
+from skysift.ingest.tags import Tags, read_tags
 from skysift.search.pictures import from_file, to_jpeg
 from skysift.search.records import Frame
 from skysift.search.sorties import assign_flights
-from skysift.sim.camera import RenderedCamera
+from skysift.sim.camera import LENS, RenderedCamera
+from skysift.synth.landscape import Landscape
 from skysift.synth.route import Route
+from skysift.synth.scene import Scene
+from skysift.synth.thermal_meadow import DAWN_SURVEY, render_meadow
 
 SEED = 2
 FIGURE_M = np.array([[0.0, 12.0]])  # on the corner of four cells
@@ -135,6 +144,51 @@ def test_ground_far_below_the_terrain_model_is_noticed(tmp_path):
     fly(8)
     assert lookout.chart.looks[-1].height_m == pytest.approx(36, abs=3)
     assert store.all(Frame)[8].resolution_m == pytest.approx(36 / 800, rel=0.1)
+    store.close()
+
+
+def test_fawns_in_a_folder_of_thermal_photos_alert_and_molehills_do_not(tmp_path):
+    survey = replace(DAWN_SURVEY, lanes=2, frames_per_lane=6)
+    meadow, clock, history = render_meadow(tmp_path / "card", survey=survey), SteppedClock(), []
+    vehicle = SimpleNamespace(history=lambda: history, home_m=np.zeros(3))
+    (tmp_path / "new").mkdir()
+    camera = open_camera(str(tmp_path / "new"), Optics(), clock)
+    camera.pause_s = 0.01
+    choices = {"plane": meadow.projection, "target": FAWN, "detector": "warm-spot"}
+    store, lookout = lookout_for(tmp_path / "search", clock, [camera], [vehicle], **choices)
+    with camera, lookout:
+        for photo in meadow.photos:
+            clock.sleep(2)
+            tags, before = read_tags(photo), camera.newest()
+            history.append(state(clock.now(), (*meadow.projection.east_north((tags.lat, tags.lon)), 80)))
+            photo.rename(tmp_path / "new" / photo.name)
+            while camera.newest() is before:
+                time.sleep(0.01)
+            lookout.eyes[0].look(0)
+    apart_m = np.linalg.norm(GRID.centres_m([*lookout.chart.confirmed])[:, None] - meadow.fawns_m, axis=2)
+    assert max(apart_m.min(axis=0).max(), apart_m.min(axis=1).max()) < 6
+    assert [frame.name for frame in store.all(Frame).values()] == [photo.name for photo in meadow.photos]
+    store.close()
+
+
+def test_a_slanting_camera_maps_the_ground_ahead_but_is_no_use_to_a_planner(tmp_path):
+    clock = SteppedClock()
+    vehicle = Piloted(Route.start(0, -20, 15).fly(0, 40, 4), clock)
+    landscape = Landscape(Scene(people=(), objects=(), trees=()), Terrain.flat())
+
+    def newest():
+        camera = Camera(LENS, vehicle.history()[-1].position_m, enu_from_camera(0, -np.pi / 4, 0))
+        pixels = landscape.photograph(camera, np.random.default_rng(0))
+        return Picture(clock.now(), Tags(800, 600), lambda width: pixels)
+
+    optics = replace(RenderedCamera.optics, mount="-45", delay_s=0.0)
+    camera = SimpleNamespace(optics=optics, patience_s=3.0, newest=newest)
+    store, lookout = lookout_for(tmp_path, clock, [camera], [vehicle], must_look_down=True)
+    watch(lookout, [vehicle], clock, 5, tick_s=1.0)
+    ahead_m = GRID.centres_m(lookout.chart.looks[-1].cells)[:, 1] + 4
+    # The picture's edges look 24 and 66 degrees ahead of straight down.
+    assert (ahead_m.min(), ahead_m.max()) == pytest.approx((6.8, 33), abs=4)
+    assert "45° from straight down" in lookout.eyes[0].fault()
     store.close()
 
 

@@ -19,6 +19,7 @@ class Device(Listener):
     def __init__(self, device: str, optics: Optics, clock: Clock) -> None:
         super().__init__(f"device {device}", optics, clock)
         self._device: int | str = int(device) if device.isdecimal() else device
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # or it prints at each try
 
     def _listen(self) -> str:
         capture = cv2.VideoCapture(self._device)

@@ -20,7 +20,7 @@ def open_camera(spec: str, optics: Optics, clock: Clock) -> Listener:
         camera = Stream(spec, optics, clock)
     elif spec and Path(spec).is_dir():
         return Folder(Path(spec), optics, clock)
-    elif (spec.isdecimal() and len(spec) < 4) or spec.startswith("/dev/"):
+    elif (spec.isdecimal() and len(spec) < 4) or spec.startswith(("/dev/video", "/dev/v4l/")):
         camera = Device(spec, optics, clock)
     else:
         # An address that lacks its rtsp:// may still hold a password.

@@ -1,5 +1,6 @@
 """Video over the network."""
 
+import errno
 import io
 import ipaddress
 import math
@@ -81,7 +82,11 @@ class Stream(Listener):
         except (av.error.ExitError, av.error.TimeoutError, av.error.EOFError):
             return self._no_video()
         except av.FFmpegError as error:  # its full text holds the address, password and all
-            return self._no_video() if self._format == "mpegts" and error.errno == 5 else str(error.strerror)
+            return (
+                self._no_video()
+                if self._format == "mpegts" and error.errno == errno.EIO
+                else str(error.strerror)
+            )
 
     def _no_video(self) -> str:
         hint = "; if it is RTP, as ground stations send on, use rtp://" if self._format == "mpegts" else ""

@@ -108,10 +108,15 @@ class PictureEye:
             self._reader.tracker.keep(read.shot)
         self._repeats += 1
         repeated = self._repeats > OF_A_HOVER
-        is_news = read.look is not None and self._ledger.add(self._drone, posed.time_s, read.look, repeated)
+        pooled, is_news = (
+            self._ledger.add(self._drone, posed.time_s, read.look) if read.look else (None, False)
+        )
+        scored, planted = read.with_figures()
+        if pooled and planted and not repeated:
+            self._ledger.learn(pooled, planted)
         # Without a frame now and then, a long hold would be taken for a landing.
         if is_news or not repeated or posed.time_s - self._stored_s > PAUSE_S * 2 / 3:
-            self._shelf.add(read.scored)
+            self._shelf.add(scored)
             self._stored_s = posed.time_s
         self._ledger.note_time(self._clock.now() - started_s)
 

@@ -77,21 +77,26 @@ class Ledger:
             self._lenses[drone] = lens
             self.chart.sensing = self._sensing()
 
-    def add(self, drone: int, time_s: float, look: Look, repeated: bool) -> bool:
-        """Put a look at `fine` cells on the chart, and return whether it shows something new."""
-        look, is_news = self._pooling.pool(look)
-        if not len(look.cells):
-            return is_news
-        self._entries.append(entry := _Entry(drone, time_s, look))
-        self._detectors[drone] = detector = look.detector
-        self.chart.observe(self._standardised(entry))
-        if not repeated:
-            self._samples[detector].append(look)
-            count, finest_m, coarsest_m = self._fitted.get(detector, (0, 0.0, 0.0))
-            is_new_scale = not finest_m / NEW_SCALE < np.median(look.resolution_m) < coarsest_m * NEW_SCALE
-            if is_new_scale or sum(len(each.cells) for each in self._samples[detector]) > GROWTH * count:
-                self._stale.add(detector)
-        return is_news
+    def add(self, drone: int, time_s: float, look: Look) -> tuple[Look, bool]:
+        """Put a look at `fine` cells on the chart. Return it pooled, and whether it shows something new."""
+        pooled, is_news = self._pooling.pool(look)
+        if len(pooled.cells):
+            self._entries.append(entry := _Entry(drone, time_s, pooled))
+            self._detectors[drone] = pooled.detector
+            self.chart.observe(self._standardised(entry))
+        return pooled, is_news
+
+    def learn(self, pooled: Look, planted: Look) -> None:
+        """Have later fits use a look's pooled cells, and the figures that were planted in its frame."""
+        if not len(pooled.cells):
+            return
+        samples = self._samples[pooled.detector]
+        cells = {name: getattr(pooled, name) for name in ("cells", "scores", "resolution_m", "canopy")}
+        samples.append(replace(planted, **cells))
+        count, finest_m, coarsest_m = self._fitted.get(pooled.detector, (0, 0.0, 0.0))
+        is_new_scale = not finest_m / NEW_SCALE < np.median(pooled.resolution_m) < coarsest_m * NEW_SCALE
+        if is_new_scale or sum(len(each.cells) for each in samples) > GROWTH * count:
+            self._stale.add(pooled.detector)
 
     @property
     def is_stale(self) -> bool:

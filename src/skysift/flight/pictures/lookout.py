@@ -100,8 +100,8 @@ def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
             with suppress(PhotoError):  # the detector may not read this kind
                 read = reader.read(posed, Frame("", "", "", tags, True, None, math.nan))
                 reader.tracker.keep(read.shot)
-                if read.look:
-                    ledger.add(1, 0.0, read.look, repeated=False)
+                if look := read.with_figures()[1]:
+                    ledger.learn(ledger.add(1, 0.0, look)[0], look)
         if ledger.is_stale:
             work, adopt = ledger.refit()
             adopt(work())

@@ -1,6 +1,7 @@
 """One drone's frames through the detector and registration, on two cores."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -15,13 +16,12 @@ from skysift.flight.cameras.source import GLIMPSE_PX
 from skysift.flight.pictures.tracker import Tracker
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
-from skysift.register.features import Features
 from skysift.register.shots import Placement, Shot
 from skysift.search.intake import digest_of
 from skysift.search.looks import Look, take_look
 from skysift.search.pictures import Map
 from skysift.search.reading import Opened, Scored, typical_resolution_m
-from skysift.search.records import Cover, Frame
+from skysift.search.records import Cover, Detection, Frame
 
 _NOTHING = Map.of(np.zeros((1, 1)), 0.0, 1.0)
 OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, from all of its frames
@@ -29,9 +29,9 @@ OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, 
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    scored: Scored
     shot: Shot
-    look: Look | None  # None if the frame could not be placed yet
+    look: Look | None  # without planted figures; None if the frame could not be placed yet
+    with_figures: Callable[[], tuple[Scored, Look | None]]  # waits a moment for them
 
 
 class Reader:
@@ -52,18 +52,24 @@ class Reader:
         frame = replace(frame, digest=digest, resolution_m=resolution_m)
         opened = Opened(frame, picture.decode, self._sensors, self._size_m, (camera, terrain))
 
-        def the_rest() -> tuple[NDArray, Features, Shot, Placement | str]:
-            features = opened.features()
-            return opened.plant(), features, *self.tracker.place(camera, features)
+        def place() -> tuple[Shot, Placement | str]:
+            return self.tracker.place(camera, opened.features())
 
-        rest = self._beside.submit(the_rest)
-        scores = opened.score()
-        planted, features, shot, placement = rest.result()
-        scored = opened.scored(scores, planted, features)
-        if isinstance(placement, str) or math.isnan(typical_resolution_m(placement.camera, terrain)):
-            return Read(scored, shot, None)
-        look = take_look(0, scored.frame, scored.detection, OPEN_GROUND, placement, terrain, self._fine)
-        return Read(scored, shot, look)
+        placing, scores = self._beside.submit(place), opened.score()
+        shot, placement = placing.result()
+        planting = self._beside.submit(opened.plant)  # the map need not wait for it
+        scored = opened.scored(scores, np.empty((0, 3)), shot.features)
+
+        def look_at(detection: Detection) -> Look | None:
+            if isinstance(placement, str) or math.isnan(typical_resolution_m(placement.camera, terrain)):
+                return None
+            return take_look(0, scored.frame, detection, OPEN_GROUND, placement, terrain, self._fine)
+
+        def with_figures() -> tuple[Scored, Look | None]:
+            detection = replace(scored.detection, planted=planting.result())
+            return replace(scored, detection=detection), look_at(detection)
+
+        return Read(shot, look_at(scored.detection), with_figures)
 
     def _learn_polarity(self, posed: Posed) -> None:
         """A scan samples the whole flight to tell white-hot from black-hot; here the first few frames must do."""
