@@ -13,6 +13,7 @@ from skysift.search.sightings import APART
 
 STANDS_OUT, STRIKING = 4.0, 8.0  # in deviations of a frame's own fine cells
 MOST_STANDOUTS = 40
+USUAL_BEST = 0.8  # the quantile of fine scores that is about the best in an ordinary cell of the chart
 WANDER_M, WANDER = (
     3.0,
     0.025,
@@ -40,7 +41,7 @@ class Pooling:
         if not len(look.cells):
             return look, False
         centres_m, scores = self._fine.centres_m(look.cells), look.scores.copy()
-        strengths, ground = strength_of(look.peak_score, scores), np.median(scores)
+        strengths, ground = strength_of(look.peak_score, scores), np.quantile(scores, USUAL_BEST)
         spill_m = APART * self._size_m + 0.6 * self._fine.cell_m + SLACK_M
         standouts, is_news = dict[int, tuple[float, float]](), False  # by cell: the score and the resolution
         for peak in np.flatnonzero(strengths > STANDS_OUT)[:MOST_STANDOUTS]:  # best first
