@@ -10,6 +10,7 @@ import os
 import shutil
 import signal
 import tempfile
+import threading
 import time
 import traceback
 from collections import Counter
@@ -22,8 +23,12 @@ import rasterio
 from skysift import Search
 from skysift.errors import SearchError
 from skysift.export.outputs import write_outputs
+from skysift.flight.orders import Order, Word
+from skysift.search.records import Frame
 from skysift.search.scan import Request
 from skysift.synth.flight import Scene, Survey, Target, render_flight
+from skysift.workflows.fly_request import FlyRequest
+from skysift.workflows.flying import open_flight
 from skysift.workflows.scanning import scan_and_report
 
 # The ground is well below the launch point, so the scan has frames to score again.
@@ -70,6 +75,17 @@ def check_sound(search):
     assert search.store.query("PRAGMA integrity_check") == [("ok",)]
 
 
+def stored_frames(folder, told, at_least):
+    try:
+        with Search.open(folder) as search:
+            check_sound(search)
+            assert len(search.frames) >= at_least
+            return search.frames
+    except SearchError:
+        assert not told, "only a search that was never made may fail to open"
+        return {}
+
+
 def check_tidy(folder):
     assert {path.name for path in folder.glob(".*")} <= {".lock"}, "scratch files are left"
 
@@ -89,14 +105,7 @@ class Scanning:
         scan_and_report(self.request, folder, 2, lambda stage, done, total: tell(stage))
 
     def check(self, folder, told):
-        stored = told.count("Reading frames")
-        try:
-            with Search.open(folder) as search:
-                check_sound(search)
-                assert len(search.frames) >= stored
-                stored = len(search.frames)
-        except SearchError:
-            assert not told, "only a search that was never made may fail to open"
+        stored = len(stored_frames(folder, told, told.count("Reading frames")))
         assert scan_and_report(self.request, folder, 1)[0].already_stored == stored
         for name in ("candidates.csv", "probability.tif", "pod.tif"):
             assert (folder / name).read_bytes() == (self.whole / name).read_bytes(), name
@@ -144,7 +153,53 @@ class Reviewing:
             assert {c.id: c.verdict for c in write_outputs(search).candidates if c.verdict} == standing
 
 
-JOBS = {"scan": Scanning, "review": Reviewing}
+class Flying:
+    """A simulated flight must keep every frame that a reader has seen, and another must add to its search."""
+
+    cameras, detector, search_s = (), None, 40.0
+
+    def __init__(self, scratch):
+        self.run(scratch / "warm", lambda line: None)
+
+    def prepare(self, folder):
+        pass
+
+    def run(self, folder, tell, search_s=None):
+        choices = {"cameras": self.cameras, "detector": self.detector, "search_s": search_s or self.search_s}
+        with open_flight(FlyRequest(folder, sim=True, seed=1, **choices)) as session:
+            landed = threading.Event()
+            watcher = threading.Thread(target=self.watch, args=(folder, tell, landed))
+            watcher.start()
+            try:
+                session.order(Order(Word.GO))
+                assert session.run().landed
+            finally:
+                landed.set()
+                watcher.join()
+            tell("Landing")
+            session.report()
+
+    def watch(self, folder, tell, landed):
+        with Search.open(folder) as search:
+            seen = 0
+            while not landed.wait(0.01):
+                for _ in range(seen, seen := len(search.store.numbers(Frame))):
+                    tell("A frame")
+
+    def check(self, folder, told):
+        before = stored_frames(folder, told, told.count("A frame"))
+        self.run(folder, lambda line: None, self.search_s / 2)
+        with Search.open(folder) as search:
+            frames = search.frames
+            assert len(frames) > len(before) and all(frames[n].digest == before[n].digest for n in before)
+            assert sum(flight.frames for flight in search.flights if flight.performance) == len(frames)
+
+
+class FlyingWithPictures(Flying):
+    cameras, detector, search_s = ("sim",), "anomaly", 8.0
+
+
+JOBS = {"scan": Scanning, "review": Reviewing, "flight": Flying, "pictures": FlyingWithPictures}
 
 
 def trial(kind, kills, seed):

@@ -35,9 +35,11 @@ def read_problem(path: Path | str) -> Problem:
     path = Path(path)
     text = _text(path)
     try:
-        return Problem(**_expanded(tomllib.loads(text), path.parent))
-    except tomllib.TOMLDecodeError as error:
+        fields = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    try:
+        return Problem(**_expanded(fields, path.parent))
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from None
     except InputError as error:

@@ -56,6 +56,17 @@ def load_policy(path: Path | str, problem: Problem | None = None) -> Policy:
         raise InputError(f"{path}: {first_fault(error)}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (BadZipFile, KeyError, ValueError, EOFError, MemoryError, zlib.error):
+    except (
+        BadZipFile,
+        KeyError,
+        ValueError,
+        EOFError,
+        MemoryError,
+        OSError,
+        RuntimeError,
+        zlib.error,
+    ) as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
         raise InputError(f"{path}: not a skysift policy, or a damaged one") from None
     return Policy(model, Lookahead(model, tables, pool), Bounds(header.lower, header.upper))

@@ -9,7 +9,7 @@ from skysift.search.store import FILE_NAME, LOCK_NAME, Store, exclusive
 
 
 @contextmanager
-def open_to_add(folder: Path, hopeless: type[BaseException]) -> Iterator[Store]:
+def open_to_add(folder: Path, hopeless: type[BaseException] | tuple[()] = ()) -> Iterator[Store]:
     """Yield the search, locked. A new one is taken away again if it fails with no frame, or is `hopeless`."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a search is a folder.")

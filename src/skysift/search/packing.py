@@ -56,7 +56,15 @@ def unpack(kind: type[Record], data: bytes) -> Record:
     try:
         split = data.index(b"\n")
         return build(json.loads(data[:split]), memoryview(data)[split + 1 : -4])
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error) as error:
+    except (
+        AttributeError,
+        BufferError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        zlib.error,
+    ) as error:
         raise DamageError from error
 
 

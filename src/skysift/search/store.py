@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import Any, TypeVar
 
-from skysift.errors import SearchError
+from skysift.errors import DamageError, SearchError
 from skysift.search.database import APPLICATION_ID, FORMAT_VERSION, check_format, connect, explain, explained
 from skysift.search.packing import pack, unpack
 
@@ -64,6 +64,8 @@ class Store:
                 for statement in () if self.query("SELECT 1 FROM sqlite_master") else SCHEMA:
                     self.query(statement)
         check_format(self.folder, self._db)
+        if self.query("PRAGMA quick_check(frames)") != [("ok",)]:  # its rows have no checksum
+            raise DamageError(self.folder / FILE_NAME)
 
     def close(self) -> None:
         self._db.close()
