@@ -193,7 +193,8 @@ def test_outlines_are_cut_at_the_date_line(search, tmp_path):
 def test_a_wood_round_a_well_searched_field_is_a_gap(reviewed):
     a = reviewed.assess()
     field = (np.hypot(*(a.grid.centres_m() - a.grid.centres_m().mean(axis=0)).T) < 11).reshape(a.grid.shape)
-    wooded = replace(a, pod=np.where(field, 0.9, 0.05), looks=np.ones(a.grid.shape), possible=field | True)
+    maps = {"pod": np.where(field, 0.9, 0.05), "looks": np.ones(a.grid.shape), "possible": field | True}
+    wooded = replace(a, regions=[replace(a.regions[0], **maps)])
     [gap] = [shape for shape in shapes_of(Handover(reviewed, wooded)) if shape.title == "Gap"]
     assert len(gap.polygon.interiors) == 1
 

@@ -69,7 +69,7 @@ def show_search(
     folder: Path, assessment: "Assessment", outcome: "Outcome | None" = None, as_json: bool = False
 ) -> None:
     show_skipped(outcome.skipped if outcome else {})
-    report, pod = (folder / "report.html").absolute(), float(assessment.pod[assessment.looks > 0].mean())
+    report, pod = (folder / "report.html").absolute(), assessment.mean_pod
     alerts = sum(candidate.alert and not candidate.verdict for candidate in assessment.candidates)
     if as_json:
         tables = {

@@ -83,7 +83,7 @@ def briefing_page(
             Grid.around(routes_m, 1.0, 0.05 * np.ptp(routes_m, axis=0).max() + plan.pilot.imaging.swath_m)
         ),
         whole=layers.box_of(grid),
-        probability=layers.probability_layer(outlook.mass(grid), grid, many=False),  # its mass sums to 1
+        probability=layers.probability_layers([(outlook.mass(grid), grid)], many=False),  # its mass sums to 1
         area="" if site.area is None else layers.outline_path(site.area),
         no_fly=layers.outline_path(site.no_fly.intersection(window)),
         avoided=layers.outline_path(site.behind_no_fly.union(site.cliffs).intersection(window)),

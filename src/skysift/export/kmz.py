@@ -96,10 +96,10 @@ def _overlays(handover: Handover, files: dict[str, bytes]) -> Iterator[Node]:
         (f"Photos of flight {flight}", np.dstack([from_file(m.jpeg), from_file(m.mask_png)]), m.grid, None)
         for flight, m in handover.search.store.all(Mosaic).items()
     ]
-    picture, ramp = layers.pod_colours(a)
-    maps.append(("POD", picture, a.grid, layers.pod_legend(ramp)))
-    picture, ramp = layers.probability_colours(a.probability, a.grid)
-    maps.append(("Probability", picture, a.grid, layers.probability_legend(ramp, a.settings.many)))
+    pictures, ramp = layers.pod_colours(a)
+    maps += [("POD", *each, layers.pod_legend(ramp)) for each in pictures]
+    pictures, ramp = layers.probability_colours(layers.probabilities(a))
+    maps += [("Probability", *each, layers.probability_legend(ramp, a.settings.many)) for each in pictures]
     for order, (title, picture, grid, legend) in enumerate(maps):
         for side, (box, part) in enumerate(in_degrees(picture, grid, a.projection)):
             files[name := f"files/map{order}-{side}.png"] = to_png(part)

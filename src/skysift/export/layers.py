@@ -1,6 +1,7 @@
 """The report's map, as pictures and outlines in metres. Its y axis points south, as in SVG."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -8,15 +9,23 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from skysift.export.mosaics import joined_mosaics
 from skysift.export.wording import rounded
 from skysift.geo.grid import Grid
 from skysift.search.assessment import Assessment
 from skysift.search.pictures import to_png
 from skysift.search.records import Mosaic
+from skysift.search.regions import Region
 
 WIDEST_PX = 1400
 GAP_POD = 0.2  # ground searched to less than this is shown as a gap
 GAP_BGR = (40, 60, 230)
+PROBABILITY, POD = cv2.COLORMAP_INFERNO, cv2.COLORMAP_VIRIDIS
+MOSAIC_BYTES = 4_000_000
+
+Map = tuple[
+    NDArray, Grid
+]  # values or a picture that span the grid, perhaps in fewer pixels than it has cells
 
 
 @dataclass(frozen=True)
@@ -50,23 +59,36 @@ def box_of(grid: Grid) -> tuple[float, float, float, float]:
     return west, -north, east - west, north - south
 
 
-def mosaic_layer(mosaic: Mosaic) -> Layer:
-    return Layer(box_of(mosaic.grid), data_uri(mosaic.jpeg, "jpeg"), data_uri(mosaic.mask_png, "png"))
+def photo_layers(mosaics: Sequence[Mosaic], regions: Sequence[Region]) -> list[Layer]:
+    """Return each flight's mosaic or, if those would weigh too much, one picture of them for each region."""
+    if sum(len(mosaic.jpeg) + len(mosaic.mask_png) for mosaic in mosaics) > MOSAIC_BYTES:
+        mosaics = joined_mosaics(mosaics, [region.grid for region in regions])
+    return [Layer(box_of(m.grid), data_uri(m.jpeg, "jpeg"), data_uri(m.mask_png, "png")) for m in mosaics]
 
 
-def probability_colours(probability: NDArray, grid: Grid) -> tuple[NDArray, Ramp]:
+def probability_colours(maps: Sequence[Map]) -> tuple[list[Map], Ramp]:
     """Return BGRA by the logarithm of the probability in a hectare; the candidates themselves are off the scale."""
-    per_hectare = _reduced(probability) * (1e4 / grid.cell_m**2)
-    some = per_hectare[::3, ::3][per_hectare[::3, ::3] > 0]
+    per_hectare = [(values * (1e4 / grid.cell_m**2), grid) for values, grid in _reduced(maps)]
+    some = np.concatenate([values[::3, ::3][values[::3, ::3] > 0] for values, _ in per_hectare])
     high = 1.5 * float(np.quantile(some, 0.995)) if len(some) else 1.0
     low = min(max(float(np.quantile(some, 0.02)) if len(some) else 0, high / 1000), high / 10)
-    level = np.log(np.maximum(per_hectare, low) / low) / np.log(high / low)
-    return _coloured(level, per_hectare > 0, cv2.COLORMAP_INFERNO, low, high)
+    return [
+        (_coloured(np.log(np.maximum(values, low) / low) / np.log(high / low), values > 0, PROBABILITY), grid)
+        for values, grid in per_hectare
+    ], _ramp(PROBABILITY, low, high)
 
 
-def pod_colours(assessment: Assessment) -> tuple[NDArray, Ramp]:
-    seen = _reduced(assessment.looks > 0) > 0.5
-    return _coloured(_reduced(assessment.pod), seen, cv2.COLORMAP_VIRIDIS, 0.0, 1.0)
+def probabilities(assessment: Assessment) -> list[Map]:
+    return [(region.probability, region.grid) for region in assessment.regions]
+
+
+def pod_colours(assessment: Assessment) -> tuple[list[Map], Ramp]:
+    pods = _reduced([(region.pod, region.grid) for region in assessment.regions])
+    seen = _reduced([(region.looks > 0, region.grid) for region in assessment.regions])
+    pictures = [
+        (_coloured(pod, share > 0.5, POD), grid) for (pod, grid), (share, _) in zip(pods, seen, strict=True)
+    ]
+    return pictures, _ramp(POD, 0.0, 1.0)
 
 
 def probability_legend(ramp: Ramp, many: bool) -> Legend:
@@ -91,26 +113,24 @@ def pod_legend(ramp: Ramp) -> Legend:
     return Legend("Chance that a still target would have raised an alert", "0", "100%", ramp.colours)
 
 
-def probability_layer(probability: NDArray, grid: Grid, many: bool) -> tuple[Layer, Legend]:
-    picture, ramp = probability_colours(probability, grid)
-    return _layer(grid, picture), probability_legend(ramp, many)
+def probability_layers(maps: Sequence[Map], many: bool) -> tuple[list[Layer], Legend]:
+    pictures, ramp = probability_colours(maps)
+    return _layers(pictures), probability_legend(ramp, many)
 
 
-def pod_layer(assessment: Assessment) -> tuple[Layer, Legend]:
-    picture, ramp = pod_colours(assessment)
-    return _layer(assessment.grid, picture), pod_legend(ramp)
+def pod_layers(assessment: Assessment) -> tuple[list[Layer], Legend]:
+    pictures, ramp = pod_colours(assessment)
+    return _layers(pictures), pod_legend(ramp)
 
 
-def gaps(assessment: Assessment) -> NDArray:
+def gaps(region: Region) -> NDArray:
     """Return the cells that could hold the target and were hardly searched."""
-    return (assessment.pod < GAP_POD) & assessment.possible
+    return (region.pod < GAP_POD) & region.possible
 
 
-def gap_layer(cells: NDArray, grid: Grid) -> Layer:
-    share = _reduced(cells)
-    picture = np.empty((*share.shape, 4), np.uint8)
-    picture[..., :3], picture[..., 3] = GAP_BGR, 255 * (share > 0.5)
-    return _layer(grid, picture)
+def gap_layers(masks: Sequence[Map]) -> list[Layer]:
+    colours = np.array([(*GAP_BGR, 0), (*GAP_BGR, 255)], np.uint8)
+    return _layers([(colours[(share > 0.5).view(np.uint8)], grid) for share, grid in _reduced(masks)])
 
 
 def outline_path(shape_m: shapely.Geometry) -> str:
@@ -118,18 +138,27 @@ def outline_path(shape_m: shapely.Geometry) -> str:
     return "".join(f"M{'L'.join(f'{x:.1f} {-y:.1f}' for x, y in ring.coords)}Z" for ring in rings)
 
 
-def _reduced(values: NDArray) -> NDArray:
-    scale = min(WIDEST_PX / max(values.shape), 1.0)
-    size = [max(round(side * scale), 1) for side in values.shape[::-1]]
-    return cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+def _reduced(maps: Sequence[Map]) -> list[Map]:
+    """Return the maps with no more pixels between them than one picture may have."""
+    most = min(WIDEST_PX / sum(grid.size for _, grid in maps) ** 0.5, 1.0)
+
+    def reduced(values: NDArray) -> NDArray:
+        scale = min(WIDEST_PX / max(values.shape), most)
+        size = [max(round(side * scale), 1) for side in values.shape[::-1]]
+        return cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+
+    return [(reduced(values), grid) for values, grid in maps]
 
 
-def _layer(grid: Grid, picture: NDArray) -> Layer:
-    return Layer(box_of(grid), data_uri(to_png(picture), "png"))
+def _layers(pictures: Sequence[Map]) -> list[Layer]:
+    return [Layer(box_of(grid), data_uri(to_png(picture), "png")) for picture, grid in pictures]
 
 
-def _coloured(level: NDArray, shown: NDArray, colours: int, low: float, high: float) -> tuple[NDArray, Ramp]:
+def _coloured(level: NDArray, shown: NDArray, colours: int) -> NDArray:
     steps = (np.clip(level, 0, 1) * 31 + 0.5).astype(np.uint8) * 8  # few steps keep the file small
-    picture = np.dstack([cv2.applyColorMap(steps, colours), shown.astype(np.uint8) * 255])
+    return np.dstack([cv2.applyColorMap(steps, colours), shown.astype(np.uint8) * 255])
+
+
+def _ramp(colours: int, low: float, high: float) -> Ramp:
     stops = cv2.applyColorMap(np.linspace(0, 248, 9).astype(np.uint8)[:, None], colours)[:, 0, ::-1]
-    return picture, Ramp([f"#{bytes(stop).hex()}" for stop in stops], low, high)
+    return Ramp([f"#{bytes(stop).hex()}" for stop in stops], low, high)

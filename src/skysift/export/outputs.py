@@ -7,7 +7,7 @@ from skysift.export.report import report_page
 from skysift.export.tables import candidate_table, segment_table
 from skysift.export.wording import STAMP
 from skysift.files import replacing
-from skysift.geo.rasters import write_geotiff
+from skysift.geo.rasters import write_parts
 from skysift.search import Search
 from skysift.search.assessment import Assessment
 
@@ -31,7 +31,9 @@ def write_outputs(search: Search) -> Assessment:
 
 def write_map(handover: Handover, name: str, path: Path) -> None:
     a, description = handover.assessment, " ".join([*handover.warnings, MAPS[name], f"{STAMP}."])
-    write_geotiff(path, getattr(a, name), a.grid, a.projection, description)
+    write_parts(
+        path, [(getattr(region, name), region.grid) for region in a.regions], a.projection, description
+    )
 
 
 def write_bytes(path: Path, data: bytes) -> None:

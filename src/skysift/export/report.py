@@ -15,28 +15,53 @@ from skysift.search.pictures import CROP_SIZES
 from skysift.search.records import Mosaic, View
 
 CROP_BYTES = 12_000_000  # in all; past this, candidates show only their clearest views
+PAGE_BYTES = 21_000_000  # for the crops and the map together
+VIEW_BYTES = 250  # of markup
+MOST_SHOWN = 600  # candidates, beside those that a reviewer has picked out
 MOST_SKIPPED = 500
 
 
 def report_page(handover: Handover) -> bytes:
-    a = handover.assessment
+    a, values = handover.assessment, overview(handover)
+    shown = [
+        c for rank, c in enumerate(handover.listed) if rank < MOST_SHOWN or c.mark or c.verdict == "clue"
+    ]
+    probability, pod = (
+        layers.probability_layers(layers.probabilities(a), a.settings.many),
+        layers.pod_layers(a),
+    )
+    gaps = layers.gap_layers([(layers.gaps(region), region.grid) for region in a.regions])
+    map_bytes = sum(
+        len(k.uri) + len(k.mask_uri) for k in (*values["mosaics"], *probability[0], *pod[0], *gaps)
+    )
+    likeliest = max(a.regions, key=lambda region: region.probability.sum())
     return render(
         "report.html",
-        **overview(handover),
-        views=_within_budget({c.id: handover.views(c) for c in handover.listed}),
+        **values,
+        shown=shown,
+        views=_within(
+            {c.id: handover.views(c) for c in shown}, min(CROP_BYTES, (PAGE_BYTES - map_bytes) * 3 // 4)
+        ),
         most_skipped=MOST_SKIPPED,
         whole=layers.box_of(a.grid),
-        probability=layers.probability_layer(a.probability, a.grid, a.settings.many),
-        gaps=layers.gap_layer(layers.gaps(a), a.grid),
-        pod=layers.pod_layer(a),
+        regions=[layers.box_of(region.grid) for region in a.regions],
+        start=values["home"] if len(a.regions) == 1 else layers.box_of(likeliest.grid),
+        probability=probability,
+        gaps=gaps,
+        pod=pod,
     )
 
 
 def overview(handover: Handover) -> dict[str, Any]:
     """Return what both the report and the printed pages say of the search as a whole."""
     search, a = handover.search, handover.assessment
-    mosaics, seen, gaps = search.store.all(Mosaic).values(), a.looks > 0, layers.gaps(a)
-    crop_m, hectares = CROP_SIZES * a.settings.target.size_m, a.grid.cell_m**2 / 1e4
+    mosaics, seen, hidden = (
+        list(search.store.all(Mosaic).values()),
+        a.flat("looks") > 0,
+        a.flat("hidden") > 0.5,
+    )
+    gaps = np.concatenate([layers.gaps(region).ravel() for region in a.regions])
+    crop_m, hectares = CROP_SIZES * a.settings.target.size_m, a.layout.cell_m**2 / 1e4
     places = a.projection.east_north(np.reshape([(c.lat, c.lon) for c in a.candidates], (-1, 2)))
     outlines = [(segment.name, segment.on(a.projection)) for segment in a.outlines]
     return {
@@ -49,23 +74,21 @@ def overview(handover: Handover) -> dict[str, Any]:
         "crop_m": crop_m,
         "bar_m": round_length(crop_m / 3),
         "home": layers.box_of(Grid.union(Grid.covering(m.grid.bounds_m, 1.0) for m in mosaics)),
-        "mosaics": [layers.mosaic_layer(mosaic) for mosaic in mosaics],
+        "mosaics": layers.photo_layers(mosaics, a.regions),
         "gap_pod": layers.GAP_POD,
         "outlines": [
             (name, layers.outline_path(s), s.representative_point()) for name, s in outlines if s.area
         ],
-        "seen_ha": seen.sum() * hectares,
-        "mean_pod": float(a.pod[seen].mean()),
-        "covered_ha": (gaps & seen & (a.hidden > 0.5)).sum() * hectares,
-        "poor_ha": (gaps & seen & (a.hidden <= 0.5)).sum() * hectares,
+        "covered_ha": (gaps & seen & hidden).sum() * hectares,
+        "poor_ha": (gaps & seen & ~hidden).sum() * hectares,
         "unseen_ha": (gaps & ~seen).sum() * hectares,
     }
 
 
-def _within_budget(views: Mapping[int, Sequence[View]]) -> dict[int, Sequence[View]]:
+def _within(views: Mapping[int, Sequence[View]], most_bytes: int) -> dict[int, Sequence[View]]:
     """Give every candidate its clearest view, then its next, and so on while the page stays light."""
     sizes = np.zeros(max(map(len, views.values()), default=0))
     for each in views.values():
-        sizes[: len(each)] += [len(view.jpeg) for view in each]
-    most = max(int((sizes.cumsum() <= CROP_BYTES).sum()), 1)
+        sizes[: len(each)] += [len(view.jpeg) + VIEW_BYTES for view in each]
+    most = max(int((sizes.cumsum() <= most_bytes).sum()), 1)
     return {number: each[:most] for number, each in views.items()}

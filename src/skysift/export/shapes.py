@@ -18,6 +18,7 @@ from skysift.export.wording import percent, plain
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
+from skysift.search.regions import Region
 
 WIDE_ERROR_M = 15.0  # past this, a marker alone would claim too much, so its circle is drawn
 MOST_GAPS, LEAST_GAP_M2 = 30, 100.0
@@ -37,7 +38,10 @@ class Shape:
 
 def shapes_of(handover: Handover) -> list[Shape]:
     """Return the wide errors, and unless only some candidates were asked for, the segments and the coverage."""
-    return [*_errors(handover), *(() if handover.numbers else (*_segments(handover), *_coverage(handover)))]
+    coverage = (
+        shape for each in enumerate(handover.assessment.regions) for shape in _coverage(handover, *each)
+    )
+    return [*_errors(handover), *(() if handover.numbers else (*_segments(handover), *coverage))]
 
 
 def unwrapped(points_m: NDArray, projection: Projection) -> NDArray:
@@ -107,28 +111,31 @@ def _segments(handover: Handover) -> Iterator[Shape]:
         )
 
 
-def _coverage(handover: Handover) -> Iterator[Shape]:
+def _coverage(handover: Handover, number: int, region: Region) -> Iterator[Shape]:
     """Some maps drop a shape's holes. So a POD is that of all the ground inside an outline, and only gaps have any."""
-    a = handover.assessment
-    seen = _outlines(a.looks > 0, a.grid, least_hole_m2=math.inf)
+    seen = _outlines(region.looks > 0, region.grid, least_hole_m2=math.inf)
     for index, outline in enumerate(seen):
-        title = f"Drone POD {percent(_mean(a.pod, a.grid, outline))}"
+        title = f"Drone POD {percent(_mean(region.pod, region.grid, outline))}"
         facts = [
             f"{outline.area / 1e4:.2f} ha. This is the mean chance that a still target would have raised an alert.",
             *_provisional(handover),
         ]
-        yield from _drawn(handover, outline, f"seen {index}", "Coverage", title, facts, "#56B4E9", 0.1)
-    inside = cells_in(shapely.union_all(seen), a.grid)
-    gaps = _outlines(inside & layers.gaps(a), a.grid, LEAST_GAP_M2)
+        yield from _drawn(
+            handover, outline, f"seen {number} {index}", "Coverage", title, facts, "#56B4E9", 0.1
+        )
+    inside = cells_in(shapely.union_all(seen), region.grid)
+    gaps = _outlines(inside & layers.gaps(region), region.grid, LEAST_GAP_M2)
     for index, gap in enumerate(gap for gap in gaps[:MOST_GAPS] if gap.area >= LEAST_GAP_M2):
-        pod = _mean(a.pod, a.grid, gap)
+        pod = _mean(region.pod, region.grid, gap)
         cause = (
             "under trees or other cover"
-            if _mean(a.hidden, a.grid, gap) > 0.5
+            if _mean(region.hidden, region.grid, gap) > 0.5
             else "seen poorly or not at all"
         )
         facts = [f"{gap.area / 1e4:.2f} ha {cause}, searched to {percent(pod)} POD."]
-        yield from _drawn(handover, gap, f"gap {index}", "Largest gaps", "Gap", facts, "#E63C28", 0.25)
+        yield from _drawn(
+            handover, gap, f"gap {number} {index}", "Largest gaps", "Gap", facts, "#E63C28", 0.25
+        )
 
 
 def _provisional(handover: Handover) -> list[str]:

@@ -45,7 +45,9 @@ def printed_pages(handover: Handover) -> bytes:
         "sheets.html",
         **values,
         sheets=[_sheet(handover, c) for c in kept],
-        gaps=layers.gap_layer(layers.gaps(a) & (a.looks > 0), a.grid),
+        gaps=layers.gap_layers(
+            [(layers.gaps(region) & (region.looks > 0), region.grid) for region in a.regions]
+        ),
         left_out=handover.left_out(kept),
         notations=NOTATIONS,
         origin_m=origin_m,

@@ -26,10 +26,10 @@ def as_text(text: str) -> str:
 def candidate_table(handover: Handover) -> str:
     rows = []
     for c in handover.listed:
-        clearest: Sequence[object] = (None,) * 4
-        for view in handover.views(c)[:1]:
-            frame = handover.frames[view.frame]
-            clearest = as_text(frame.name), view.x_px, view.y_px, frame.time_in_video_s
+        seen = c.sightings[0]
+        frame = handover.frames[seen.frame]
+        pixel = round(seen.x * frame.tags.width, 1), round(seen.y * frame.tags.height, 1)
+        clearest = as_text(frame.name), *pixel, frame.time_in_video_s
         rated = (f"{c.probability:.6g}", f"{c.log_ratio:.2f}") if c.rated else ("", "")
         places = (
             write(c.lat, c.lon) for write in (coordinates.degrees_minutes, coordinates.mgrs, coordinates.utm)

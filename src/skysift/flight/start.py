@@ -42,17 +42,19 @@ def chart_prior(
 
 
 def _after(chance: NDArray, grid: Grid, earlier: Assessment, has_prior: bool) -> NDArray:
-    seen = np.flatnonzero(earlier.looks)
-    cells = grid.cells_at(earlier.grid.centres_m(seen)) + 1
+    layout = earlier.layout
 
     def pooled(values: NDArray) -> NDArray:
-        return np.bincount(cells, values.ravel()[seen], grid.size + 1)[1:]
+        return layout.regridded(values.astype(float), grid).ravel()
 
-    share = (earlier.grid.cell_m / grid.cell_m) ** 2
+    def left(values: NDArray) -> NDArray:
+        return np.maximum(1 - (layout.cell_m / grid.cell_m) ** 2 * pooled(values), 0)
+
     if earlier.settings.many and has_prior:  # its cells are independent, as the chart's are
-        chance = chance * (1 - share * pooled(earlier.looks > 0)) + pooled(earlier.probability)
+        seen = earlier.flat("looks") > 0
+        chance = chance * left(seen) + pooled(earlier.flat("probability") * seen)
     else:
-        chance = chance * (1 - share * pooled(earlier.pod))
+        chance = chance * left(earlier.flat("pod"))
     for candidate in earlier.candidates:
         cell = int(grid.cells_at(earlier.projection.east_north((candidate.lat, candidate.lon))))
         if cell >= 0 and candidate.verdict in (None, "found"):

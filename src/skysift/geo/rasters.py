@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -79,10 +80,16 @@ class Raster:
         return math.dist(middle, sides[0]), math.dist(middle, sides[1])
 
 
-def write_geotiff(
-    path: Path, values: NDArray, grid: Grid, projection: Projection, description: str = ""
-) -> None:
+def write_geotiff(path: Path, values: NDArray, grid: Grid, projection: Projection) -> None:
     """Write (rows, columns) values as one float32 band, in place of any file at `path`."""
+    write_parts(path, [(values, grid)], projection)
+
+
+def write_parts(
+    path: Path, parts: Sequence[tuple[NDArray, Grid]], projection: Projection, description: str = ""
+) -> None:
+    """Write maps of one cell size into one GeoTIFF. The ground between them is not stored, and reads as 0."""
+    grid = Grid.union(part for _, part in parts)
     # In memory first: GDAL only logs a write that fails as it closes a file.
     with MemoryFile() as memory, replacing(path) as scratch:
         with memory.open(
@@ -96,9 +103,12 @@ def write_geotiff(
             tiled=True,
             compress="deflate",
             zlevel=1,
+            sparse_ok=len(parts) > 1,
         ) as file:
             file.update_tags(TIFFTAG_IMAGEDESCRIPTION=description)
-            file.write(np.asarray(values, np.float32).reshape(grid.shape), 1)
+            for values, part in parts:
+                window = Window.from_slices(*grid.window(part))
+                file.write(np.asarray(values, np.float32).reshape(part.shape), 1, window=window)
         scratch.write_bytes(memory.getbuffer())
 
 

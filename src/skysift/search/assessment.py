@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.belief.flights import against_clutter
-from skysift.belief.priors import Prior
 from skysift.errors import SearchError
 from skysift.geo.areas import Segment
 from skysift.geo.grid import Grid
@@ -17,12 +17,12 @@ from skysift.search.candidates import BY_EYE, Candidate, Lead, Seen, gather_lead
 from skysift.search.chances import Weights
 from skysift.search.coverage import Coverage, SegmentRow
 from skysift.search.records import Evidence, Numbered, Settings
+from skysift.search.regions import Layout, Region
 from skysift.search.store import Store
 from skysift.search.verdicts import Outdated
 
 REST_OF_WORLD = 0.2
 REST_OF_WORLD_UNTOLD = 0.5  # where nobody has said that the subject should be in this area at all
-MOST_CELLS = 4_000_000  # the maps grow to hold the whole prior, up to this size
 CLUE_GAIN, CLUE_REACH_M = 2.0, 100.0
 
 
@@ -32,16 +32,10 @@ class NotReady(SearchError):
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """The maps are (rows, columns) on `grid`."""
-
     settings: Settings
     projection: Projection
-    grid: Grid
-    probability: NDArray
-    pod: NDArray
-    looks: NDArray
-    hidden: NDArray
-    possible: NDArray  # where the prior is above 0
+    regions: list[Region]
+    merged: int  # how many of the cells that were fused lie along the side of one of the maps'
     candidates: list[Candidate]
     segments: list[SegmentRow]
     outlines: list[Segment]
@@ -54,6 +48,50 @@ class Assessment:
     behind: (
         bool  # some frames, or what a find or a test object says of the visibility, are not in the maps yet
     )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout([region.grid for region in self.regions], self.merged)
+
+    def flat(self, name: str) -> NDArray:
+        """Return one of a `Region`'s maps for all the cells of `layout`."""
+        return np.concatenate([getattr(region, name).ravel() for region in self.regions])
+
+    @cached_property
+    def seen_ha(self) -> float:
+        return np.count_nonzero(self.flat("looks")) * self.layout.cell_m**2 / 1e4
+
+    @cached_property
+    def mean_pod(self) -> float:
+        """Of the ground that is in a frame."""
+        return float(self.flat("pod")[self.flat("looks") > 0].mean())
+
+    @property
+    def grid(self) -> Grid:
+        """Round all the regions. The four maps below are on it, and so hold the ground between them too."""
+        return Grid.union(self.layout.grids)
+
+    @cached_property
+    def probability(self) -> NDArray:
+        return self._on_grid("probability")
+
+    @cached_property
+    def pod(self) -> NDArray:
+        return self._on_grid("pod")
+
+    @cached_property
+    def looks(self) -> NDArray:
+        return self._on_grid("looks")
+
+    @cached_property
+    def hidden(self) -> NDArray:
+        return self._on_grid("hidden")
+
+    def _on_grid(self, name: str) -> NDArray:
+        whole = np.zeros(self.grid.shape, getattr(self.regions[0], name).dtype)
+        for region in self.regions:
+            whole[self.grid.window(region.grid)] = getattr(region, name)
+        return whole
 
 
 def is_behind(store: Store) -> bool:
@@ -69,21 +107,20 @@ def assess(store: Store) -> Assessment:
         last_number, behind = max(store.numbers(Numbered), default=0), is_behind(store)
     projection, prior = settings.projection, assumptions.prior()
     assert projection is not None
-    grid = _map_grid(evidence, prior, projection)
-    told = assumptions.hidden(grid, projection)
-    coverage = Coverage.of(evidence, grid, told)
-    before = prior.mass(grid, projection) if prior else np.full(grid.shape, 1 / grid.size)
+    layout = Layout.of(evidence.values(), prior.bounds_m(projection) if prior else None)
+    told = layout.flat(lambda grid: assumptions.hidden(grid, projection))
+    coverage = Coverage.of(evidence.values(), layout, told)
+    before = layout.flat(lambda g: prior.mass(g, projection) if prior else np.full(g.size, 1 / layout.size))
     places = np.array([(lead.best[1].east_m, lead.best[1].north_m) for lead in leads]).reshape(-1, 2)
-    west, south, east, north = grid.bounds_m
-    cells = grid.cells_at(np.clip(places, (west + 1e-6, south + 1e-6), (east - 1e-6, north - 1e-6)))
+    cells = layout.cells_at(on_map := layout.onto(places))
     verdicts = np.array([lead.standing_verdict or "" for lead in leads], str)
 
     seen_share = float(before[coverage.looks > 0].sum())
     expected = (settings.expected or _guess_count(leads, coverage, seen_share)) if settings.many else None
     log_ratios = _log_ratios(leads, settings, coverage, 1.0 if expected is None else expected * seen_share)
-    log_ratios += _later_misses(leads, places, evidence, told.ravel()[cells])
-    mass = before * _clue_gain(leads, grid, projection)
-    weights = Weights.of(mass, coverage.ratio, cells, log_ratios, verdicts)
+    log_ratios += _later_misses(leads, places, evidence, told[cells])
+    mass = before * layout.flat(lambda grid: _clue_gain(leads, grid, projection))
+    weights = Weights.of(layout, mass, coverage.ratio, on_map, log_ratios, verdicts)
     rest = elsewhere = None
     if expected is None:
         default = REST_OF_WORLD if prior else REST_OF_WORLD_UNTOLD
@@ -91,14 +128,16 @@ def assess(store: Store) -> Assessment:
         probability, chance, elsewhere = weights.of_one(rest / (1 - rest) + max(1 - float(before.sum()), 0.0))
     else:
         probability, chance = weights.of_many(expected)
-    chance = np.where(np.isinf(log_ratios) & (verdicts == ""), probability[cells], chance)  # marks
+    chance = np.where(
+        np.isinf(log_ratios) & (verdicts == ""), probability[cells] / layout.merged**2, chance
+    )  # marks
     unreviewed = chance[np.array([lead.best[1].alert for lead in leads], bool) & (verdicts == "")].sum()
     remaining = 1.0
     if expected is not None:
-        remaining = probability.sum() - len(set(cells[weights.found].tolist()))
+        remaining = probability.sum() - len(weights.found_cells)
         remaining += expected * max(1 - float(before.sum()), 0.0)
 
-    in_prior = before.ravel()[cells] > 0
+    in_prior = before[cells] > 0
     marked = np.array([lead.mark is not None for lead in leads], bool)
     # What a person saw comes before what the detector did.
     order = np.lexsort(
@@ -109,15 +148,12 @@ def assess(store: Store) -> Assessment:
     listed = order[among_best | always[order]].tolist()
     give_numbers(store, [leads[i] for i in listed], settings.target.size_m, last_number)
     lat_lon, outlines, share = projection.lat_lon(places), assumptions.table_segments(), 1 - (rest or 0.0)
+    maps = probability, coverage.pod, coverage.looks, coverage.hidden, before > 0
     return Assessment(
         settings,
         projection,
-        grid,
-        probability.reshape(grid.shape),
-        coverage.pod,
-        coverage.looks,
-        coverage.hidden,
-        before > 0,
+        [Region(*each) for each in zip(layout.grids, *map(layout.split, maps), strict=True)],
+        layout.merged,
         [_candidate(leads[i], float(chance[i]), lat_lon[i], bool(in_prior[i])) for i in listed],
         coverage.segment_rows(outlines, prior, projection, before, share),
         outlines,
@@ -133,7 +169,7 @@ def assess(store: Store) -> Assessment:
 
 def _guess_count(leads: Sequence[Lead], coverage: Coverage, seen_share: float) -> float:
     """Return how many targets the prior holds. With nothing else to go on, half of the alerts are taken as real."""
-    hectares = np.count_nonzero(coverage.looks) * coverage.grid.cell_m**2 / 1e4
+    hectares = np.count_nonzero(coverage.looks) * coverage.layout.cell_m**2 / 1e4
     alerts = sum(lead.best[1].alert for lead in leads)
     return float(np.clip(alerts / 2, 1, max(10, 5 * hectares))) / max(seen_share, 0.01)
 
@@ -146,22 +182,13 @@ def _log_ratios(
         return log_ratios
     if settings.detector == "scores":  # a simulated world's scores follow the model exactly, with no clutter
         return log_ratios
-    seen = float(np.count_nonzero(coverage.looks))
-    return against_clutter(
-        log_ratios, seen, max(float((1 - coverage.ratio).sum()), 0.1 * seen), targets_in_view
-    )
+    each = coverage.layout.merged**2
+    seen, room = each * float(np.count_nonzero(coverage.looks)), each * float((1 - coverage.ratio).sum())
+    return against_clutter(log_ratios, seen, max(room, 0.1 * seen), targets_in_view)
 
 
-def _map_grid(evidence: Mapping[int, Evidence], prior: Prior | None, projection: Projection) -> Grid:
-    flown = Grid.union(each.grid for each in evidence.values())
-    if prior is None or not np.isfinite(bounds_m := prior.bounds_m(projection)).all():
-        return flown
-    whole = Grid.union([flown, Grid.covering(bounds_m, flown.cell_m)])
-    return whole if whole.size <= max(MOST_CELLS // 2, 1.3 * flown.size) else flown
-
-
-def _clue_gain(leads: Sequence[Lead], grid: Grid, projection: Projection) -> NDArray | float:
-    gain: NDArray | float = 1.0
+def _clue_gain(leads: Sequence[Lead], grid: Grid, projection: Projection) -> NDArray:
+    gain = np.ones(grid.shape)
     for clue in (lead.verdict for lead in leads if lead.verdict and lead.verdict.kind == "clue"):
         column, row = grid.column_row(projection.east_north((clue.lat, clue.lon)))
         down, across = (

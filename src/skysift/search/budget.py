@@ -11,6 +11,7 @@ from skysift.belief.priors import Prior
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.terrain import Terrain
+from skysift.search.coarsening import merging_for
 from skysift.search.looks import cells_in_view, footprint
 from skysift.search.reading import tagged_camera
 from skysift.search.records import Frame
@@ -30,9 +31,17 @@ def by_information(
     outlines = [footprint(camera, flat) for camera in cameras]
     area_m2 = np.median([np.ptp(outline, axis=0).prod() for outline in outlines])
     grid = Grid.around(np.concatenate(outlines), float(area_m2 / CELLS_A_FRAME) ** 0.5)
-    mass = prior.mass(grid, projection).ravel() if prior else np.ones(grid.size)
+    each = [cells_in_view(camera, flat, grid)[0] for camera in cameras]
+    shown = np.unique(np.concatenate(each))  # the ground between two areas takes no room
+    views = [
+        (camera.position_m, np.searchsorted(shown, cells))
+        for camera, cells in zip(cameras, each, strict=True)
+    ]
+    mass = np.ones(len(shown))
+    if prior:
+        coarse = grid.coarser(merging_for([grid]))
+        mass = prior.mass(coarse, projection).ravel()[coarse.cells_at(grid.centres_m(shown))]
     chance = 1e-3 * (mass / max(mass.max(), 1e-300) + 1e-4)
-    views = [(camera.position_m, cells_in_view(camera, flat, grid)[0]) for camera in cameras]
     for _, cells in views[len(frames) :]:
         chance[cells] *= 0.4  # about what a look leaves of the value of the next
     return iter(most_informative(views[: len(frames)], chance, TYPICAL))

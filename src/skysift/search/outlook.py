@@ -35,11 +35,11 @@ class SearchOutlook:
             raise InputError(f"{search.folder}: the subject has been found, as candidate {found[0]}.")
         self._read_flights(search)
         self._read_masses()
-        seen = a.looks > 0
+        seen, hidden = a.flat("looks") > 0, a.flat("hidden")
         # Ground that no frame has shown is taken to be as wooded as the rest.
-        self._unseen_hidden = float(a.hidden[seen].mean())
-        self._hidden = np.where(seen, a.hidden, np.maximum(a.hidden, self._unseen_hidden))
-        self._open_pod = np.clip(a.pod / np.maximum(1 - a.hidden, 1e-6), 0, 1)
+        self._unseen_hidden = float(hidden[seen].mean())
+        self._hidden = np.where(seen, hidden, np.maximum(hidden, self._unseen_hidden))
+        self._open_pod = np.clip(a.flat("pod") / np.maximum(1 - hidden, 1e-6), 0, 1)
 
     @property
     def bounds_m(self) -> Bounds:
@@ -52,23 +52,24 @@ class SearchOutlook:
         return west, south, east, north
 
     def mass(self, grid: Grid) -> NDArray:
-        return _regridded(self._ground, self.assessment.grid, grid) + self._beyond(grid)
+        return self.assessment.layout.regridded(self._ground, grid) + self._beyond(grid)
 
     def worth(self, grid: Grid, imaging: Imaging) -> Worth:
         """The chance of a find for one subject, and information for many."""
         a, looks = self.assessment, 2 * imaging.half_view[1] * imaging.height_m / imaging.spacing_m
         level = np.rint(self._open_pod * 100).astype(np.int16)
         gain_of = (self._finds if a.expected is None else self._information)(imaging)
-        in_view = self._ground * (1 - self._hidden) / (1 - a.pod)
+        in_view = self._ground * (1 - self._hidden) / (1 - a.flat("pod"))
         beyond = self._beyond(grid) * (
             1 - np.maximum(self._assumptions.hidden(grid, a.projection), self._unseen_hidden)
         )
-        odds = np.rint(np.interp(logit(a.probability), LOG_ODDS, np.arange(len(LOG_ODDS)))).astype(np.int8)
-        usual = int(np.median(odds[a.possible]))
+        log_odds = logit(a.flat("probability") / a.merged**2)
+        odds = np.rint(np.interp(log_odds, LOG_ODDS, np.arange(len(LOG_ODDS)))).astype(np.int8)
+        usual = int(np.median(odds[a.flat("possible")]))
 
         def gains(looks: float, familiar: float) -> NDArray:
             table = gain_of(looks, familiar) * self.foresight.chance_to_see(imaging.height_m)
-            return _regridded(in_view * table[odds, level], a.grid, grid) + beyond * table[usual, 0]
+            return a.layout.regridded(in_view * table[odds, level], grid) + beyond * table[usual, 0]
 
         first, twice, same = gains(looks, 0.0), gains(2 * looks, 0.0), gains(looks, 1.0)
         stale = np.zeros(grid.size)
@@ -93,9 +94,9 @@ class SearchOutlook:
         level = mean(shift)
         margin = foresight.margin(total / np.maximum(level, 1e-300), level, _spacing_m(views.positions_m))
         familiar = mean(self._familiar(views.positions_m[:, :2], views.heights_m)[views.view])
-        cells = a.grid.cells_at(places_m)
-        open_pod = np.where(cells >= 0, self._open_pod.ravel()[cells], 0.0)
-        hidden = np.where(cells >= 0, self._hidden.ravel()[cells], self._hidden_beyond(places_m))
+        cells = a.layout.cells_at(places_m)
+        open_pod = np.where(cells >= 0, self._open_pod[cells], 0.0)
+        hidden = np.where(cells >= 0, self._hidden[cells], self._hidden_beyond(places_m))
         open_pod[count - leads :] = hidden[count - leads :] = (
             0.0  # a candidate has been seen, and was not missed
         )
@@ -143,9 +144,14 @@ class SearchOutlook:
     def _read_masses(self) -> None:
         a, prior = self.assessment, self._prior
         places_m = a.projection.east_north(np.reshape([(c.lat, c.lon) for c in a.candidates], (-1, 2)))
-        ground, cells = a.probability.astype(float), a.grid.cells_at(places_m)
-        ground.ravel()[cells[cells >= 0]] = 0.0
-        beyond = max(1 - float(prior.mass(a.grid, a.projection).sum()), 0.0) if prior else 0.0
+        ground, cells = a.flat("probability"), a.layout.cells_at(places_m)
+        held = np.bincount(cells + 1, [c.probability for c in a.candidates], len(ground) + 1)[1:]
+        ground = np.maximum(ground - held, 0)
+        beyond = (
+            max(1 - sum(float(prior.mass(g, a.projection).sum()) for g in a.layout.grids), 0)
+            if prior
+            else 0.0
+        )
         open_ = [
             (c, place) for c, place in zip(a.candidates, places_m.tolist(), strict=True) if c.verdict is None
         ]
@@ -176,7 +182,7 @@ class SearchOutlook:
         a = self.assessment
         if self._prior is None or not self._scale:
             return np.zeros(grid.shape)
-        on_map = _regridded(np.full(a.grid.shape, (a.grid.cell_m / grid.cell_m) ** 2), a.grid, grid)
+        on_map = a.layout.regridded(np.full(a.layout.size, (a.layout.cell_m / grid.cell_m) ** 2), grid)
         return self._scale * self._prior.mass(grid, a.projection) * np.clip(1 - on_map, 0, 1)
 
     def _hidden_beyond(self, places_m: NDArray) -> NDArray:
@@ -236,15 +242,3 @@ def _assessed(search: Search, assumptions: Assumptions | None) -> Assessment:
 
 def _spacing_m(cameras_m: NDArray) -> float:
     return float(np.median(KDTree(cameras_m).query(cameras_m, [2])[0].clip(1, 1e4)))
-
-
-def _regridded(mass: NDArray, old: Grid, new: Grid) -> NDArray:
-    """Return the mass in each cell of another grid, taking it to be even within each old cell."""
-    west, south, east, north = new.bounds_m
-    (left, top), (right, bottom) = old.column_row(np.array([(west, north), (east, south)]))
-    for edges in (np.linspace(top, bottom, new.rows + 1), np.linspace(left, right, new.columns + 1)):
-        edges = edges.clip(0, len(mass))
-        whole = np.minimum(edges.astype(int), len(mass) - 1)
-        within = np.cumsum(mass, axis=0)[whole] - mass[whole] * (1 - edges + whole)[:, None]
-        mass = np.diff(within, axis=0).T
-    return np.maximum(mass, 0)

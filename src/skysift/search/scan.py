@@ -14,7 +14,6 @@ from skysift.crew import ALONE, Crew
 from skysift.detect.choice import Sensors
 from skysift.detect.target import Target
 from skysift.errors import InputError, PhotoError, SearchError
-from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.ingest.files import find_photos, find_videos, is_gone
 from skysift.ingest.video import close_videos
@@ -35,7 +34,6 @@ from skysift.search.store import Store
 from skysift.search.surveys import Elevation, flown_bounds
 from skysift.search.warmth import previews
 
-MOST_CELLS = 64_000_000
 LEFT_OUT = "left out by the budget; scan again to add it"
 READING_SHARE = 0.5  # of a time budget; registering and fusing the frames takes the rest
 
@@ -160,11 +158,6 @@ class _Scan:
         known = [*frames, *self.stored]
         projection = self.settings.projection or Projection(*known[0].lat_lon)
         flown_m = flown_bounds(known, projection)
-        if (cells := Grid.covering(flown_m, self.settings.target.cell_m).size) > MOST_CELLS:
-            raise InputError(
-                f"These frames span {cells / 1e6:,.0f} million cells, past the limit of {MOST_CELLS // 10**6}; "
-                "scan each area into its own search."
-            )
         self.request.elevation.survey(frames or known, projection)
         old = self.store.find(Assumptions) or Assumptions()
         return projection, self.request.options.assumptions(old, projection, flown_m)

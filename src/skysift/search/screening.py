@@ -14,7 +14,8 @@ from skysift.search.records import Frame
 
 EARTH_M = 6_371_000.0
 NEAR_M = 300.0  # photos this close belong together, however few
-WIDEST_M = 30_000.0  # of one search
+WIDEST_M = 200_000.0  # of one search; that far out, its plane stretches distances by a part in 2,000
+HANDFUL = 12
 
 
 def in_time_order(frames: Sequence[Frame]) -> list[int]:
@@ -56,7 +57,7 @@ def find_strays(frames: Sequence[Frame], stored: Sequence[Frame]) -> dict[int, s
     main = int(np.argmax(np.bincount(group[len(frames) :]) if stored else sizes))
     apart_m = KDTree(where[group == main]).query(where[: len(frames)])[0]
     # A handful of photos elsewhere is a bad fix or yesterday's flight; more is a second area.
-    few = (sizes < 0.5 * sizes[main]) & (sizes < 4 + 0.02 * sizes[main])
+    few = (sizes < 0.5 * sizes[main]) & (sizes < min(4 + 0.02 * sizes[main], HANDFUL))
     few[group[len(frames) :]] = False
     stray = few[group[: len(frames)]] | (apart_m > WIDEST_M)
     advice = "if that is right, scan it into its own search"

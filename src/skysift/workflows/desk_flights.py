@@ -12,7 +12,6 @@ from skysift.flight.orders import Order, Word
 from skysift.workflows.desk import Desk
 from skysift.workflows.jobs import Job
 from skysift.workflows.overview import Layer
-from skysift.workflows.tiles import Sheet
 
 if TYPE_CHECKING:
     from skysift.flight.pictures.eye import PictureEye
@@ -70,10 +69,9 @@ class DeskFlight:
         assert self.session is not None
         with self._turn:
             if key not in self._heat:
-                values, grid = self.session.heat()
-                picture, ramp = layers.probability_colours(values, grid)
-                sheet = Sheet(picture, grid, self.session.projection)
-                self._heat = {key: Layer(sheet, layers.probability_legend(ramp, many=True))}
+                pictures, ramp = layers.probability_colours([self.session.heat()])
+                legend = layers.probability_legend(ramp, many=True)
+                self._heat = {key: Layer.of(pictures, self.session.projection, legend)}
             return self._heat[key]
 
     def _live(self) -> "Session":

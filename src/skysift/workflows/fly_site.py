@@ -39,7 +39,7 @@ def area_of(
     elif prior:
         ground = shapely.box(*np.clip(np.nan_to_num(prior.bounds_m(plane)), -1e7, 1e7))
     elif earlier:
-        ground = shapely.box(*earlier.grid.bounds_m)
+        ground = shapely.union_all([shapely.box(*region.grid.bounds_m) for region in earlier.regions])
     elif request.watch_only or request.route or request.mission:
         ground = circle
     else:

@@ -1,6 +1,6 @@
 """A search at one moment, ready to be shown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -21,8 +21,12 @@ from skysift.workflows.tiles import CORNERS, Sheet
 
 @dataclass(frozen=True)
 class Layer:
-    sheet: Sheet
+    sheets: list[Sheet]
     legend: layers.Legend
+
+    @classmethod
+    def of(cls, pictures: Sequence[layers.Map], projection: Projection, legend: layers.Legend) -> "Layer":
+        return cls([Sheet(picture, grid, projection) for picture, grid in pictures], legend)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +55,28 @@ class Overview:
 
     def pod_at(self, lat: float, lon: float) -> float:
         a = self.assessment
-        cell = a.grid.cells_at(a.projection.east_north((lat, lon)))
-        return float(a.pod.ravel()[cell]) if cell >= 0 else 0.0
+        [cell] = a.layout.cells_at(a.projection.east_north([(lat, lon)]))
+        return float(a.flat("pod")[cell]) if cell >= 0 else 0.0
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
         a = self.assessment
-        chance, chance_ramp = layers.probability_colours(a.probability, a.grid)
+        chance, chance_ramp = layers.probability_colours(layers.probabilities(a))
         pod, pod_ramp = layers.pod_colours(a)
         return {
-            "probability": Layer(
-                Sheet(chance, a.grid, a.projection), layers.probability_legend(chance_ramp, a.settings.many)
+            "probability": Layer.of(
+                chance, a.projection, layers.probability_legend(chance_ramp, a.settings.many)
             ),
-            "pod": Layer(Sheet(pod, a.grid, a.projection), layers.pod_legend(pod_ramp)),
+            "pod": Layer.of(pod, a.projection, layers.pod_legend(pod_ramp)),
         }
 
     @cached_property
     def seen(self) -> tuple[float, float, NDArray]:
         """The hectares in any frame, their mean POD, and the (2, 2) degrees of two opposite corners of them."""
         a = self.assessment
-        seen = a.looks > 0
-        rows, columns = (np.flatnonzero(seen.any(axis=axis))[[0, -1]] for axis in (1, 0))
-        corners = a.projection.lat_lon(a.grid.centres_m(rows * a.grid.columns + columns))
-        return float(seen.sum()) * a.grid.cell_m**2 / 1e4, float(a.pod[seen].mean()), corners
+        places_m = np.concatenate([r.grid.centres_m(np.flatnonzero(r.looks)) for r in a.regions])
+        (west, south), (east, north) = places_m.min(axis=0), places_m.max(axis=0)
+        return a.seen_ha, a.mean_pod, a.projection.lat_lon([(west, north), (east, south)])
 
 
 def _judged(candidate: Candidate, verdict: Verdict | None) -> Candidate:

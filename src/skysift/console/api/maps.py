@@ -37,7 +37,7 @@ def tile(call: Call) -> Response:
     if call["name"] == "base":
         data = base_map.tile(asked) if (base_map := call.opened.base_map) else None
     else:
-        data = tiles.tile_of(call.desk.mosaics() if call["name"] == "photos" else [_layer(call).sheet], asked)
+        data = tiles.tile_of(call.desk.mosaics() if call["name"] == "photos" else _layer(call).sheets, asked)
     kind = tiles.picture_type(data) if data else None
     return Response(data, media_type=kind) if kind else Response(tiles.CLEAR, media_type="image/png")
 
