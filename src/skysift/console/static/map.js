@@ -24,14 +24,14 @@ export function keep(name, version, make) {
   const layer = version ? make().addTo(map) : null;
   slots.set(name, { text, layer, key: state.search.key });
   if (layer instanceof L.TileLayer && layer.isLoading() && old?.layer && old.key === state.search.key) {
-    layer.setOpacity(0).once("load", () => map.hasLayer(layer) && layer.setOpacity(layer.options.solid)); // no flicker
-    layer.once("load remove", () => old.layer.remove());
+    const box = Object.assign(layer.getContainer(), { hidden: true }); // until it is whole, so that nothing flickers
+    layer.once("load remove", () => ((box.hidden = false), old.layer.remove()));
   } else old?.layer?.remove();
 }
 
-export function tiles(name, version, zIndex, solid = 1, options = {}) {
+export function tiles(name, version, zIndex, opacity = 1, options = {}) {
   const url = `/api/tiles/${name}/{z}/{x}/{y}?v=${state.search.key}-${version}`;
-  return L.tileLayer(url, { minZoom: 6, maxZoom: 23, zIndex, opacity: solid, solid, updateWhenZooming: false, ...options });
+  return L.tileLayer(url, { minZoom: 6, maxZoom: 23, zIndex, opacity, updateWhenZooming: false, ...options });
 }
 
 /** Leaflet takes a string as markup, so it is always given a node. */
@@ -187,7 +187,7 @@ function legend() {
 
 const promptBox = h(".prompt", { hidden: true });
 document.getElementById("panel").after(promptBox);
-document.getElementById("chart").append(...legend(), when(rehearsing, h("span.badge.simulated.ground", "Simulated ground")),
+document.getElementById("chart").append(...legend(), when(rehearsing, h("span.badge.simulated.ground", "Simulated targets")),
   h(".tools", iconButton("fit", "Show the whole search", fitSearch), h("span.north", { title: "North is up" }, "↑N")),
   when(() => state.search && !isPlaced(), h(".blank", "The map appears here once you scan photos, import an area or type a position.")));
 new ResizeObserver(() => (map.invalidateSize(), redraw())).observe(map.getContainer());

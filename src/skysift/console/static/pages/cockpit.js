@@ -28,7 +28,7 @@ const orderButton = (label, word, classes) => h(`button${classes}`, { type: "but
 export function flightStrip() {
   const line = () => drones().map((drone) => `${drones().length > 1 ? `${drone.number}: ` : ""}${silent(drone) ? "NO LINK" : sentence(drone.phase)} · ${battery(drone)}`).join("   ");
   return when(() => flight() && !onGround(), h(".strip.flying",
-    h("a", { href: "#fly" }, when(() => flight()?.simulated, live(() => flight()?.real_vehicle, (real) => h("span.badge.simulated", real ? "Simulated camera" : "Simulated"))),
+    h("a", { href: "#fly" }, when(() => flight()?.simulated, live(() => flight()?.real_vehicle, (real) => h("span.badge.simulated", real ? "Real drone, simulated camera" : "Simulated"))),
       live(line, (words) => h("b", words))),
     when(() => !flight()?.watch_only, h(".orders", orderButton("Hold", "hold", ".hold"), orderButton("Resume", "resume", ""), orderButton("Return", "return", ".return"))),
     when(() => flight()?.watch_only, orderButton("Stop watching", "return", ""))));
@@ -52,7 +52,7 @@ export function checks(briefing) {
   const sure = check("The launch area is clear, and a pilot holds the controller", { onchange: () => attempt(() => {}) }), box = sure.querySelector("input");
   const faults = () => drones().flatMap((drone) => drone.faults.map((fault) => (drones().length > 1 ? `Drone ${drone.number}: ${fault}` : fault)));
   const go = () => ((box.checked = false), order("go", { flight: id }));
-  return card(["Checks", simulated && h("span.badge.simulated", real ? "Simulated camera" : "Simulated")],
+  return card(["Checks", simulated && h("span.badge.simulated", real ? "Real drone, simulated camera" : "Simulated")],
     pictures && picture(),
     live(faults, (some) => (some.length ? h("ul.notice.fault", some.map((fault) => h("li", fault))) : h("p.notice.good", "✓ All checks pass."))),
     live(() => drones().map((drone) => drone.reason).filter(Boolean), (reasons) => reasons.map((reason) => h("p.notice.warn", sentence(reason)))),

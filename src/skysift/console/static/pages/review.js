@@ -51,7 +51,7 @@ function prepare(c) {
   for (const next of following(c).slice(0, AHEAD)) detail(next).catch(() => {});
   timer = setTimeout(() => {
     if (document.body.dataset.page !== "review" || !map.getContainer().clientWidth) return;
-    centre([c.lat, c.lon], Math.max(map.getZoom(), 19));
+    centre([c.lat, c.lon], Math.max(map.getZoom(), 20));
     keep("chosen", [c.id, c.lat], () => L.featureGroup([pin([c.lat, c.lon], h(".ring"), { zIndexOffset: -500 }),
       L.circle([c.lat, c.lon], { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
   }, SETTLE_MS);
@@ -132,13 +132,13 @@ function heading() {
 }
 
 function whereabouts(c) {
-  const sheet = link("Team sheet", `/api/exports/print?candidate=${c.id}`, c.verdict === "found" ? ".primary" : "", { target: "_blank", rel: "noopener", title: "One page to print for a ground team" });
+  const sheet = link([icon("file"), h("span", "Team sheet")], `/api/exports/print?candidate=${c.id}`, c.verdict === "found" ? ".primary" : "", { target: "_blank", rel: "noopener", "aria-label": "Team sheet", title: "One page to print for a ground team" });
   return h(".where", coordinates(c.written, ` · ± ${Math.ceil(c.error_m)} m`), h(".row", button(["Whole photo", h("kbd", "P")], openFrame, ".whole"), sheet));
 }
 
 function remarks(c) {
   return h("p.small", c.status === "marked" ? `Marked by a reviewer; in ${count(c.looks, "look")}.` : `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.`,
-      " North is up. Press a view for its whole photo.", c.crops < c.looks && ` The clearest ${c.crops} are shown.`,
+      " It is at the centre, and north is up.", c.crops < c.looks && ` The clearest ${c.crops} are shown.`,
       !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " It lies outside the search area, so it has no probability; judge it all the same."), c.reopened && h("b", " A new alert since its verdict."));
 }
 
