@@ -1,4 +1,6 @@
 import errno
+import io
+import json
 import os
 import shutil
 import sys
@@ -176,3 +178,12 @@ def test_names_in_any_encoding_are_scanned_and_shown(card, tmp_path, run):
     status, out, err = run("scan", folder, "-o", folder / "søk", "--detector", "anomaly")
     assert status == 0 and "3 added" in out and "empty file" in err
     assert (folder / "søk" / "pod.tif").is_file()
+
+
+def test_a_console_that_lacks_a_letter_still_prints_the_line(tmp_path, run, monkeypatch):
+    area = tmp_path / "a.geojson"
+    ring = [[8, 46], [8.01, 46], [8.01, 46.01], [8, 46]]
+    area.write_text(json.dumps({"type": "Polygon", "coordinates": [ring], "properties": {"name": "Søk 山"}}))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    assert run("inspect", area)[0] == 0
+    assert written.getvalue().startswith(b"S\xf8k \\u5c71: ")

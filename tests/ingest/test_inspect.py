@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from typer.testing import CliRunner
 
@@ -16,3 +19,8 @@ from skysift.cli.app import app
 def test_each_kind_of_file_is_shown_in_words(data, name, lines):
     shown = CliRunner().invoke(app, ["inspect", str(data / "formats" / name)]).stdout
     assert all(line in shown for line in lines), shown
+
+
+def test_a_photo_is_inspected_without_the_heavy_libraries():
+    program = "import sys, skysift.ingest.inspection; print(*{'numpy', 'scipy', 'av'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

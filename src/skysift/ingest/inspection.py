@@ -8,9 +8,8 @@ from skysift.errors import InputError, PhotoError
 from skysift.ingest.attitude import wrapped
 from skysift.ingest.files import AREA_ENDINGS, SUBTITLE_ENDINGS, VIDEO_ENDINGS
 from skysift.ingest.reading import Reading
-from skysift.ingest.srt import read_srt
+from skysift.ingest.sample import Sample
 from skysift.ingest.tags import read_tags
-from skysift.ingest.tlog import read_tlog
 
 
 def inspect_file(path: Path, reading: Reading) -> list[dict[str, Any]]:
@@ -19,9 +18,8 @@ def inspect_file(path: Path, reading: Reading) -> list[dict[str, Any]]:
     if ending in VIDEO_ENDINGS:
         return _video(path, reading)
     if ending in (*SUBTITLE_ENDINGS, ".tlog"):
-        telemetry = read_tlog(path) if ending == ".tlog" else read_srt(path, reading.coordinate_order)
         # Without a picture there are no pixels to measure a focal length in.
-        return [asdict(sample) | {"focal_px": None} for sample in telemetry.samples]
+        return [asdict(sample) | {"focal_px": None} for sample in _samples(path, reading)]
     if ending in AREA_ENDINGS:
         return _segments(path)
     try:
@@ -33,6 +31,16 @@ def inspect_file(path: Path, reading: Reading) -> list[dict[str, Any]]:
     except PhotoError as error:
         raise InputError(f"{path}: {error}.") from None
     return [asdict(tags)]
+
+
+def _samples(path: Path, reading: Reading) -> list[Sample]:
+    if path.suffix.lower() != ".tlog":
+        from skysift.ingest.srt import read_srt  # both are slow to import, and a photo must not wait
+
+        return read_srt(path, reading.coordinate_order).samples
+    from skysift.ingest.tlog import read_tlog
+
+    return read_tlog(path).samples
 
 
 def _video(path: Path, reading: Reading) -> list[dict[str, Any]]:
