@@ -208,7 +208,7 @@ def another_page_gets_nothing(laptop, url, tmp_path):
 
 def take_off(laptop):
     laptop.go("fly")
-    laptop.page.get_by_label("Speed").select_option("15")
+    laptop.page.get_by_label("Speed").select_option("4")
     laptop.press("Start the simulator")
     laptop.sees("All checks pass")
     laptop.press("Take off")

@@ -124,16 +124,3 @@ def test_a_bad_area_is_refused_and_changes_nothing(laptop, meadow):
         assert cause in laptop.post(f"/api/{path}", values).value["error"]
     search = laptop.get("/api/search").value
     assert [segment["name"] for segment in search["area"]] == ["A"] and not search["rings"]
-
-
-def test_nothing_arms_without_a_fresh_go_for_that_flight(laptop, search_folder):
-    assert laptop.post("/api/flight/simulate", {"pace": 20}).status == 200
-    news = laptop.until("/api/news", lambda n: n["flight"] and not n["flight"]["drones"][0]["faults"])
-    go = {"word": "go", "flight": news["flight"]["id"], "seen_s": news["now_s"]}
-    for wrong in ({"flight": None}, {"seen_s": news["now_s"] - 60}):
-        assert laptop.post("/api/flight/order", go | wrong).status == 400
-    assert "flight" in laptop.post("/api/open", {"path": str(search_folder)}).value["error"]
-    laptop.post("/api/flight/order", {"word": "return"})
-    news = laptop.until("/api/news", lambda n: n["job"]["state"] != "running")
-    assert news["job"]["message"] == "The flight was called off." and news["flight"]["flight_s"] == 0
-    assert not laptop.get("/api/search").value["simulated"]

@@ -1,6 +1,7 @@
 """The console's server, in a thread of its own."""
 
 import mimetypes
+import re
 import secrets
 import socket
 import sys
@@ -41,8 +42,11 @@ def phone_addresses() -> list[str]:
 @contextmanager
 def serving(console: Console, port: int | None, addresses: Sequence[str] = ()) -> Iterator[str]:
     """Yield the local address. On each of `addresses` it answers only to the token in `console.phone_links`."""
-    if {LOOPBACK, "0.0.0.0"} & set(addresses):
-        raise InputError("--address must be one address of this machine on the phone's network.")
+    for address in addresses:
+        if not re.fullmatch(r"[1-9]\d*(\.(0|[1-9]\d*)){3}", address) or address == LOOPBACK:
+            raise InputError(
+                f"--address must be this machine's on the phone's network, as 192.168.1.20; not {address!r}."
+            )
     sockets = _listening([LOOPBACK, *dict.fromkeys(addresses)], PORTS if port is None else [port])
     port, token = sockets[0].getsockname()[1], secrets.token_urlsafe(24) if addresses else None
     # A browser never sends what follows the #, so the token reaches no log.

@@ -1,7 +1,7 @@
 """A live flight."""
 
 import time
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import shapely
 from pydantic import Field
@@ -16,6 +16,9 @@ from skysift.console.wording import without_options
 from skysift.errors import InputError
 from skysift.flight.orders import Order, Word
 from skysift.workflows.desk_flights import DeskFlight
+
+if TYPE_CHECKING:
+    from skysift.workflows.fly_request import FlyRequest
 
 MOST_EVENTS, MOST_TRACK = 40, 600
 LATE_S = 5.0  # an order that sets a drone moving is refused if the page knew nothing newer than this
@@ -82,13 +85,18 @@ class Vehicle(Site):
     radius_m: float | None = None
 
 
+def _start(call: Call, request: "FlyRequest") -> None:
+    call.console.require_idle()
+    call.opened.flight = DeskFlight(call.desk, request)
+
+
 def simulate(call: Call) -> None:
     from skysift.workflows.fly_request import RENDERED, FlyRequest
 
-    asked, opened = call.form(Rehearsal), call.opened
+    asked = call.form(Rehearsal)
     cameras = (RENDERED,) if asked.pictures else ()
-    request = FlyRequest(opened.desk.folder, sim=True, cameras=cameras, drones=asked.drones, pace=asked.pace)
-    opened.flight = DeskFlight(opened.desk, request)
+    request = FlyRequest(call.desk.folder, sim=True, cameras=cameras, drones=asked.drones, pace=asked.pace)
+    _start(call, request)
 
 
 def connect(call: Call) -> None:
@@ -96,14 +104,14 @@ def connect(call: Call) -> None:
 
     if not call.local:  # an address can name any file, device or host
         raise Forbidden("A drone is connected at the laptop. After that it can be flown from here.")
-    asked, opened = call.form(Vehicle), call.opened
+    asked = call.form(Vehicle)
     links, cameras = (
         tuple(filter(None, map(str.strip, text.splitlines()))) for text in (asked.connect, asked.camera)
     )
     request = FlyRequest(
-        opened.desk.folder, links, cameras=cameras, **asked.options(call, {"connect", "camera"})
+        call.desk.folder, links, cameras=cameras, **asked.options(call, {"connect", "camera"})
     )
-    opened.flight = DeskFlight(opened.desk, request)
+    _start(call, request)
 
 
 class Said(Form):

@@ -7,7 +7,7 @@ import { attempt, button, fill, h, iconButton, live, redraw, when } from "./dom.
 export { L };
 export const COLOURS = ["#00e5ff", "#7dff5c", "#ff7ae0", "#ffffff", "#5c9dff", "#ffd54a", "#b79bff", "#ff9a6b"]; // by drone
 export const SIGNS = { alert: "●", marked: "✚", weak: "○", found: "★", clue: "◆", dismissed: "•", "test-object": "▲" };
-const MOST_LABELS = 60, SETTLE_MS = 250;
+const MOST_LABELS = 60;
 
 export const map = L.map("map", { zoomControl: false, attributionControl: false, preferCanvas: true, maxZoom: 23, minZoom: 2, zoomSnap: 0.25, keyboard: false, fadeAnimation: false });
 L.control.scale({ imperial: false, maxWidth: 120 }).addTo(map);
@@ -15,7 +15,7 @@ L.control.zoom({ position: "topright" }).addTo(map);
 
 export const shown = { colour: "probability", photos: true, candidates: true, weaker: false, segments: true, tracks: false, footprints: false, routes: true };
 const slots = new Map();
-let page, onGround, picking = null, placed = null, home = null, timer;
+let page, onGround, picking = null, placed = null, home = null;
 
 /** Keep one named layer on the map, and make it again when `version` changes. A false version takes it away. */
 export function keep(name, version, make) {
@@ -65,7 +65,7 @@ export function pick(prompt, take, controls = [], onstop = null) {
   if (!isPlaced()) throw new Error("The map does not know where you are yet. On the Start page, type a position or scan some photos.");
   picking = { take, onstop };
   fill(promptBox, h("span", prompt), h(".row", controls, button("Cancel", stopPicking))).hidden = false;
-  map.getContainer().classList.add("picking");
+  document.body.classList.add("picking");
   map.doubleClickZoom.disable();
 }
 
@@ -73,7 +73,7 @@ export function stopPicking() {
   picking?.onstop?.();
   picking = null;
   promptBox.hidden = true;
-  map.getContainer().classList.remove("picking");
+  document.body.classList.remove("picking");
   map.doubleClickZoom.enable();
 }
 
@@ -137,7 +137,7 @@ function colouring() {
   return result && name && name !== "none" ? [name, result.id] : null;
 }
 
-function drawSearch() {
+export function drawSearch() {
   const { result, area, rings, plan, base_map: base, candidates } = state.search;
   const here = !rehearsing(), on = (name, ...pages) => here && (page === "map" ? shown[name] : pages.includes(page));
   const everywhere = ["start", "review", "plan", "fly"], colour = colouring(), outlines = page !== "start" && result?.outlines.length ? result.outlines : area;
@@ -149,7 +149,8 @@ function drawSearch() {
   keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (points) => line(points, "#ffd54a", { weight: 2 })));
   keep("outlines", on("segments", ...everywhere) && [outlines, rings], () => outlineLayer(outlines, rings));
   keep("routes", on("routes", "plan") && plan && [plan.number, page], () => routeLayer(plan, page === "plan"));
-  const marked = candidates.filter((c) => (c.status === "weak" || c.status === "dismissed" ? on("weaker") : on("candidates", ...everywhere)));
+  const near = page === "review" && map.getBounds().pad(1); // hundreds of markers would slow the next verdict
+  const marked = candidates.filter((c) => (!near || near.contains([c.lat, c.lon])) && (c.status === "weak" || c.status === "dismissed" ? on("weaker") : on("candidates", ...everywhere)));
   keep("candidates", marked.map((c) => [c.id, c.status, c.lat]), () => candidateLayer(marked));
 }
 
@@ -167,9 +168,7 @@ export function showMap(name, ground) {
   if (!isPlaced() || now !== home) fitSearch();
   home = now;
   if (!isPlaced()) map.setView([20, 0], 2);
-  clearTimeout(timer);
-  if (name === "review") timer = setTimeout(drawSearch, SETTLE_MS); // the next candidate comes first
-  else drawSearch();
+  if (name !== "review") drawSearch(); // that page asks for it when it has time
 }
 
 function legend() {

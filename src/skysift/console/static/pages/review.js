@@ -2,26 +2,33 @@
 
 import { applied, get, poll, send, state, waiting } from "../api.js";
 import { attempt, button, count, h, icon, iconButton, link, live, redraw, text, when } from "../dom.js";
-import { centre, keep, L, map, pin, SIGNS } from "../map.js";
+import { centre, drawSearch, keep, L, map, pin, SIGNS } from "../map.js";
 import { coordinates, nothingYet } from "../parts.js";
 import { canUndo, remember, undo } from "../undo.js";
 import { crops, showFrames } from "../views.js";
 
 const VERDICTS = [["dismissed", "Dismiss", "D"], ["clue", "Clue", "C"], ["found", "Found", "F"], ["test-object", "Test object", "T"]];
 const STATUS = { alert: "Alert", marked: "Marked", weak: "Weaker", found: "Found", clue: "Clue", dismissed: "Dismissed", "test-object": "Test object" };
-const AHEAD = 3, LISTED = 40, KEPT = 30, SETTLE_MS = 250;
+const AHEAD = 3, LISTED = 40, KEPT = 30;
 
 // `shown` is the candidate as it was when it came on screen, with its views: a verdict is on that, and no other.
-let shown, wanted, saving, details, drafts, note, last, tab, timer;
+let shown, wanted, saving, details, drafts, note, last, tab, timer, addressed;
 
 const find = (id) => state.search.candidates.find((c) => c.id === id);
 const queue = () => [...waiting(), ...state.search.candidates.filter((c) => c.status === "weak")];
 const judged = () => state.search.candidates.filter((c) => c.verdict);
 
+/** The views are built and decoded ahead, so that the next candidate comes up whole. */
+async function ready(views) {
+  const node = crops(views);
+  await Promise.allSettled([...node.querySelectorAll("img")].map((image) => image.decode()));
+  return { ...views, node };
+}
+
 function detail(c) {
   const slot = `${c.id} ${c.looks} ${c.lat}`;
   if (!details.has(slot)) {
-    details.set(slot, get(`/candidates/${c.id}`).catch((error) => (details.delete(slot), Promise.reject(error))));
+    details.set(slot, get(`/candidates/${c.id}`).then(ready).catch((error) => (details.delete(slot), Promise.reject(error))));
     if (details.size > KEPT) details.delete(details.keys().next().value);
   }
   return details.get(slot);
@@ -36,25 +43,28 @@ function following(c) {
 
 async function show(c) {
   wanted = c?.id ?? null;
-  history.replaceState(null, "", c ? `#review/${c.id}` : "#review");
-  const views = c && (await detail(c));
+  const views = c && (await detail(c).catch((error) => ((wanted = shown?.id ?? null), Promise.reject(error))));
   if (wanted !== (c?.id ?? null)) return;
   shown = c ? { ...c, ...views } : null;
   state.reviewing = c?.id;
   note.value = c ? drafts.get(c.id) ?? c.note : "";
   redraw();
   clearTimeout(timer);
-  if (c) timer = setTimeout(() => prepare(c), 20);
+  requestAnimationFrame(() => (timer = setTimeout(settle)));
 }
 
-function prepare(c) {
+/** All that can wait until the candidate is on screen. */
+function settle() {
+  if (document.body.dataset.page !== "review") return;
+  const c = shown;
+  addressed = c ? String(c.id) : undefined;
+  history.replaceState(null, "", c ? `#review/${c.id}` : "#review");
   for (const next of following(c).slice(0, AHEAD)) detail(next).catch(() => {});
-  timer = setTimeout(() => {
-    if (document.body.dataset.page !== "review" || !map.getContainer().clientWidth) return;
-    centre([c.lat, c.lon], Math.max(map.getZoom(), 20));
-    keep("chosen", [c.id, c.lat], () => L.featureGroup([pin([c.lat, c.lon], h(".ring"), { zIndexOffset: -500 }),
-      L.circle([c.lat, c.lon], { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
-  }, SETTLE_MS);
+  if (!map.getContainer().clientWidth) return;
+  if (c) centre([c.lat, c.lon], Math.max(map.getZoom(), 20));
+  keep("chosen", c && [c.id, c.lat], () => L.featureGroup([pin([c.lat, c.lon], h(".ring"), { zIndexOffset: -500 }),
+    L.circle([c.lat, c.lon], { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
+  drawSearch();
 }
 
 async function judge(kind, stay = false) {
@@ -138,7 +148,7 @@ function whereabouts(c) {
 
 function remarks(c) {
   return h("p.small", c.status === "marked" ? `Marked by a reviewer; in ${count(c.looks, "look")}.` : `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.`,
-      " It is at the centre, and north is up.", c.crops < c.looks && ` The clearest ${c.crops} are shown.`,
+      " It is at the centre, and north is up.", c.views < c.looks && ` The clearest ${c.views} are shown.`,
       !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " It lies outside the search area, so it has no probability; judge it all the same."), c.reopened && h("b", " A new alert since its verdict."));
 }
 
@@ -161,7 +171,7 @@ export function build() {
     h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
       iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
-      () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...find(shown.id), looks: shown.looks, crops: shown.views.length }, (c) => c && remarks(c)), crops(shown))] : h(".scroll.stack", wanted === null && allDone()))),
+      () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...shown, ...find(shown.id), looks: shown.looks, views: shown.views.length }, (c) => c && remarks(c)), shown.node)] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
       live(share, ([left, held, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
@@ -172,8 +182,10 @@ export function build() {
 
 export function update(argument) {
   if (!state.search.result || saving) return;
-  const asked = find(Number(argument)), entered = state.reviewing === null;
+  const entered = state.reviewing === null, asked = (entered || argument !== addressed) && find(Number(argument));
   if (entered) state.reviewing = undefined;
-  if (asked && (entered || asked.id !== wanted)) attempt(() => show(asked));
-  else if (!asked && (entered || wanted !== null || waiting().length)) attempt(() => show(following(null)[0]));
+  addressed = argument;
+  if (asked) attempt(() => show(asked));
+  else if (entered || (wanted === null && waiting().length)) attempt(() => show(following(null)[0]));
+  else if (map.getContainer().clientWidth) drawSearch();
 }

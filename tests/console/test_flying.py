@@ -1,0 +1,55 @@
+"""A vehicle on the wire, and the frames kept from it."""
+
+import io
+import json
+import zipfile
+from contextlib import closing
+
+import cv2
+
+from skysift.detect.target import PERSON
+from skysift.flight.orders import Word
+from skysift.ingest.tags import read_tags
+from skysift.search.captures import save_capture
+from skysift.sim.wire import WireVehicle
+from skysift.sim.wire_radio import Radio
+
+
+def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, console, search_folder):
+    with (
+        closing(Radio()) as radio,
+        (vehicle := WireVehicle("ardupilot", (46.57, 8.41, 1400), radio)).running(),
+    ):
+        asked = {"connect": radio.url, "camera": "scores"}
+        assert "“The ground is level”" in laptop.post("/api/flight/connect", asked).value["error"]
+        assert laptop.post("/api/flight/connect", asked | {"flat": True}).status == 200
+        news = laptop.until("/api/news", lambda n: n["flight"] and not n["flight"]["drones"][0]["faults"])
+        go = {"word": "go", "flight": news["flight"]["id"], "seen_s": news["now_s"]}
+        for wrong in ({"flight": None}, {"seen_s": news["now_s"] - 60}):
+            assert phone.post("/api/flight/order", go | wrong).status == 400
+        assert "flight" in laptop.post("/api/open", {"path": str(search_folder)}).value["error"]
+        assert news["flight"]["real_vehicle"] and not vehicle.airframe.armed
+
+        assert (
+            phone.post("/api/flight/order", go | {"seen_s": phone.get("/api/news").value["now_s"]}).status
+            == 200
+        )
+        laptop.until("/api/news", lambda news: news["flight"]["flight_s"] > 0)
+        assert vehicle.airframe.armed
+        console.opened.flight.end(Word.QUIT)
+        laptop.until("/api/news", lambda news: news["job"]["state"] != "running")
+    assert not laptop.get("/api/search").value["simulated"]  # the rehearsal went into a folder of its own
+
+
+def test_marked_frames_export_as_a_training_set(phone, meadow, search_folder):
+    photo = meadow.photos[0]
+    name = save_capture(search_folder, "drone1", cv2.imread(str(photo)), read_tags(photo), 22, PERSON).name
+    assert "mark" in phone.get("/api/training-set").value["error"]
+    assert phone.get(f"/api/captures/{name}").data[:2] == b"\xff\xd8"
+    assert phone.post("/api/captures", {"name": name, "action": "mark", "at": [300, 200]}).value[0]["marks"]
+    with zipfile.ZipFile(io.BytesIO(phone.get("/api/training-set").data)) as archive:
+        [(left, top, width, height)] = [
+            a["bbox"] for a in json.loads(archive.read("labels.json"))["annotations"]
+        ]
+        assert f"images/{name}" in archive.namelist()
+    assert (round(left + width / 2), round(top + height / 2)) == (300, 200)
