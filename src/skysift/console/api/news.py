@@ -58,6 +58,10 @@ def search(call: Call) -> dict[str, Any]:
         rings = {"at": place, "written": written(*place), "distances_m": ground.rings.distances_m}
     with desk.open() as stored:
         candidates = desk.candidates(stored)
+    assessed = {c.id: c for c in overview.assessment.candidates} if overview else {}
+    later = {
+        c.id for c in candidates if c is not assessed.get(c.id)
+    }  # judged since the probabilities were worked out
     if plan := latest_plan(desk.folder):
         plan.notes = [without_options(note) for note in plan.notes]
     return {
@@ -82,14 +86,16 @@ def search(call: Call) -> dict[str, Any]:
         "rings": rings,
         "other_prior": ground.other_prior,
         "plan": plan,
-        "candidates": [_candidate(candidate) for candidate in candidates],
+        "candidates": [_candidate(c, c.id not in later) for c in candidates],
+        "lagging": bool(later),
         "result": overview and _result(overview),
     }
 
 
-def _candidate(c: Candidate) -> dict[str, Any]:
+def _candidate(c: Candidate, assessed: bool) -> dict[str, Any]:
     facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
-    chance = percent(c.probability) if c.rated and c.in_prior else None  # else its 0% would read as a verdict
+    # Outside the prior, its 0% would read as a verdict.
+    chance = percent(c.probability) if assessed and c.rated and c.in_prior else None
     return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
 
 

@@ -108,12 +108,12 @@ function seeing() {
 }
 
 export function cockpit() {
-  const several = drones().length > 1, one = (word, label) => button(`${label} this one`, () => order(word, { drone: current().number }));
+  const several = drones().length > 1, one = (word, label) => button(label, () => order(word, { drone: current().number }));
   return [
     card("",
       several && live(() => chosen, () => h(".switch", drones().map(({ number }) => button(`Drone ${number}`, () => (chosen = number), "", { "aria-pressed": number === current().number })))),
       flight().pictures && picture(), instruments(),
-      several && !flight().watch_only && h(".row", one("hold", "Hold"), one("resume", "Resume"), one("return", "Return"))),
+      several && !flight().watch_only && h(".row.wrap", h("span.small", "This one:"), one("hold", "Hold"), one("resume", "Resume"), one("return", "Return"))),
     manual(), seeing(),
     card("Log", live(() => flight()?.events, (events) => h("ul.log", [...(events ?? [])].reverse().map(([time, words]) => h("li", h("time", clock(time)), words))))),
   ];

@@ -76,7 +76,8 @@ async function judge(kind, stay = false) {
     remember(verdict);
     applied(revision);
     drafts.delete(c.id);
-    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: words, reopened: false });
+    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: words, reopened: false, chance: null });
+    state.search.lagging = true;
     last = `${c.id} saved as ${STATUS[kind].toLowerCase()}`;
     // After a find its position is what everyone wants, so the page stays on it.
     await show(stay || kind === "found" ? find(c.id) : next && find(next.id));
@@ -166,14 +167,14 @@ export function build() {
     if (key === "Enter" || key === "Escape") note.blur();
     if (key === "Enter" && shown.verdict) attempt(() => judge(shown.verdict, true));
   };
-  const share = () => [waiting().length, state.search.result?.unreviewed, last];
+  const share = () => [waiting().length, state.search.result?.unreviewed, state.search.lagging, last];
   const stage = h("section.stage",
     h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
       iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
       () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...shown, ...find(shown.id), looks: shown.looks, views: shown.views.length }, (c) => c && remarks(c)), shown.node)] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
-      live(share, ([left, held, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
+      live(share, ([left, held, lagging, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
         live(canUndo, (can) => button([icon("undo"), "Undo", h("kbd", "U")], takeBack, ".undo", { disabled: !can }))),
       when(() => shown, h(".verdicts", VERDICTS.map(([kind, label, letter]) => button([label, h("kbd", letter)], () => judge(kind), `.${kind}`))))));
