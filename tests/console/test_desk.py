@@ -124,3 +124,26 @@ def test_a_bad_area_is_refused_and_changes_nothing(laptop, meadow):
         assert cause in laptop.post(f"/api/{path}", values).value["error"]
     search = laptop.get("/api/search").value
     assert [segment["name"] for segment in search["area"]] == ["A"] and not search["rings"]
+
+
+def test_a_first_plan_stays_in_the_drawn_area(laptop, meadow, tmp_path):
+    laptop.post("/api/new", {"name": "First", "inside": str(tmp_path)})
+    launch, corners_m = (
+        f"{meadow.scene.lat}, {meadow.scene.lon}",
+        [(-90, -9), (90, -9), (90, 200), (-90, 200)],
+    )
+    asked = {"launch": launch, "ending": ".plan", "flat": True, "pattern": "lawnmower", "seconds": 0.1}
+    assert "Say where to search" in laptop.post("/api/plan", asked).value["error"]
+    laptop.post("/api/segments/add", {"corners": meadow.projection.lat_lon(corners_m).tolist()})
+
+    def planned(values):
+        laptop.post("/api/plan", values)
+        return laptop.until("/api/news", lambda news: news["job"]["state"] != "running")["job"]["message"]
+
+    assert planned(asked | {"launch": "10, 10"}).startswith("The search area: out of range")
+    assert planned(asked) == "Plan 1 is ready."
+    plan = laptop.get("/api/search").value["plan"]
+    route_m = meadow.projection.east_north(plan["legs"][0]["line"])
+    assert (route_m >= (-90, -9)).all() and (route_m <= (90, 200)).all() and route_m[:, 1].max() > 150
+    assert json.loads(laptop.get(f"/api/plans/1/{plan['files'][0]}").data)["fileType"] == "Plan"
+    assert [path.name for path in (tmp_path / "First" / "plans").iterdir()] == ["1"]

@@ -181,20 +181,18 @@ class Desk:
             now_s = time.monotonic()
             try:
                 if self._changed():
-                    changed_s, maps_s, files_s = (
-                        now_s,
-                        maps_s if behind else now_s,
-                        files_s if self._stale else now_s,
-                    )
+                    changed_s, maps_s = now_s, maps_s if behind else now_s
+                    files_s = files_s if self._stale else now_s
                     behind = self._stale = True
                     (self.folder / STALE_MARK).touch()
-                if behind and (now_s - changed_s > QUIET_S or now_s - maps_s > LONGEST_S):
-                    behind, self.fault = False, ""
+                # A scan or a flight stores frame after frame, and needs the cores more.
+                if behind and ((now_s - changed_s > QUIET_S and not self.busy) or now_s - maps_s > LONGEST_S):
                     self.refresh()
+                    behind, self.fault = False, ""
                 elif self._stale and (now_s - changed_s > FILES_QUIET_S or now_s - files_s > 3 * LONGEST_S):
                     self._write_files()
             except Exception as error:  # such as a table that is open in a spreadsheet, on Windows
-                self.fault, changed_s, files_s = explain(error), now_s + LONGEST_S, now_s
+                self.fault, changed_s, maps_s, files_s = explain(error), now_s + LONGEST_S, now_s, now_s
 
     def _write_files(self) -> None:
         from skysift.export.outputs import write_outputs

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from skysift.workflows.fly_request import FlyRequest
     from skysift.workflows.fly_session import Flown, Session
 
+KEPT = 3
+
 
 class DeskFlight:
     """It connects and checks at once, and arms only on `Word.GO`. Any thread may call it."""
@@ -26,15 +28,14 @@ class DeskFlight:
         from skysift.workflows.fly_search import REHEARSAL
 
         if request.simulated and not (desk.settings and desk.settings.world):
-            request = replace(
-                request, search=desk.folder / REHEARSAL
-            )  # even an empty search is meant for real
+            # Even a search that is still empty is meant for real.
+            request = replace(request, search=desk.folder / REHEARSAL)
         elif not request.simulated and desk.simulated:
             raise InputError("This search is simulated; make another for a real flight.")
         self.request = request
         self.session: Session | None = None
         self.flown: Flown | None = None
-        self._turn, self._heat = Lock(), dict[str, Layer]()
+        self._turn, self._drawing, self._heat = Lock(), Lock(), dict[str, Layer]()
         self.job = desk.start("flight", self._fly)
 
     @property
@@ -67,11 +68,12 @@ class DeskFlight:
     def heat(self, key: str) -> Layer:
         """The live map, drawn once for each `key` so that its tiles agree."""
         assert self.session is not None
-        with self._turn:
+        with self._drawing:
             if key not in self._heat:
                 pictures, ramp = layers.probability_colours([self.session.heat()])
                 legend = layers.probability_legend(ramp, many=True)
-                self._heat = {key: Layer.of(pictures, self.session.projection, legend)}
+                others = dict(list(self._heat.items())[-KEPT:])  # other pages ask with other keys
+                self._heat = others | {key: Layer.of(pictures, self.session.projection, legend)}
             return self._heat[key]
 
     def _live(self) -> "Session":

@@ -67,11 +67,13 @@ def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: di
 
         number = max(_numbers(desk.folder), default=0) + 1
         (desk.folder / FOLDER).mkdir(exist_ok=True)
-        with TemporaryDirectory(prefix=".", dir=desk.folder / FOLDER) as scratch:
+        with (
+            TemporaryDirectory(prefix=".", dir=desk.folder / FOLDER) as scratch,
+            desk.groundwork.options() as first,
+        ):
             (made := Path(scratch, "plan")).mkdir()
             ground: dict[str, Any] = {"search": desk.folder}
             if desk.overview is None:
-                first = desk.groundwork.options(Path(scratch))
                 ground = {"area": first.area, "last_known": first.last_known, "rings_m": first.rings_m}
             outputs = (made / f"plan-{number}{ending}", made / f"plan-{number}-route.geojson")
             planned = plan_flight(PlanRequest(launch, outputs, **ground, **options), _clock_of(job))

@@ -1,8 +1,6 @@
 """Scans as jobs of a desk."""
 
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from skysift.workflows.desk import DEMO_PHOTOS, Desk
@@ -17,10 +15,9 @@ def start_scan(desk: Desk, request: "Request") -> Job:
         job.progress("Reading the tags")
         from skysift.workflows.scanning import scan_and_report
 
-        with TemporaryDirectory() as scratch:
+        with desk.groundwork.options() as options:
             # An area that was set before any flight has not been checked against one.
-            first = desk.overview is None
-            asked = replace(request, options=desk.groundwork.options(Path(scratch))) if first else request
+            asked = replace(request, options=options) if desk.overview is None else request
             outcome, _ = scan_and_report(asked, desk.folder, progress=job.progress)
         counts = {
             "added": outcome.added,

@@ -1,7 +1,8 @@
 """What a team sets on a search by hand, before its first flight or after: the area and the last known point."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,12 +39,16 @@ class Groundwork:
     def read(cls, store: Store) -> "Groundwork":
         return cls.of(store.find(Assumptions) or Assumptions())
 
-    def options(self, scratch: Path) -> Options:
-        """Return it as the options of a first scan or plan. The area's file is written in `scratch`."""
-        area = _write([_feature(segment) for segment in self.area], scratch) if self.area else None
-        if self.rings is None:
-            return Options(area=area)
-        return Options(area=area, last_known=(self.rings.lat, self.rings.lon), rings_m=self.rings.distances_m)
+    @contextmanager
+    def options(self) -> Iterator[Options]:
+        """Yield it as the options of a first scan or plan."""
+        rings = self.rings
+        with _as_file("The search area.geojson", _geojson(map(_feature, self.area))) as path:
+            yield Options(
+                area=path if self.area else None,
+                last_known=(rings.lat, rings.lon) if rings else None,
+                rings_m=rings.distances_m if rings else None,
+            )
 
 
 def apply(store: Store, change: Change) -> None:
@@ -70,8 +75,8 @@ def add_segment(name: str, corners: Sequence[tuple[float, float]], weight: float
         ring = [(lon, lat) for lat, lon in corners]
         shape = {"type": "Polygon", "coordinates": [ring + ring[:1]]}
         drawn = {"type": "Feature", "properties": {"name": title, "weight": weight}, "geometry": shape}
-        text = json.dumps({"type": "FeatureCollection", "features": [drawn]})
-        return replace(old, area=[*old.area, *import_area("Your drawing.geojson", text.encode())(old).area])
+        added = import_area("Your drawing.geojson", _geojson([drawn]))(old).area
+        return replace(old, area=[*old.area, *added])
 
     return change
 
@@ -88,17 +93,11 @@ def remove_segment(index: int, name: str) -> Change:
 
 
 def import_area(name: str, data: bytes) -> Change:
-    """The file's polygons take the place of the area. Of its name, only the ending is used on disk."""
+    """The file's polygons take the place of the area."""
 
     def change(old: Assumptions) -> Assumptions:
-        ending = "".join(filter(str.isalnum, name.rpartition(".")[2]))[:8]
-        with TemporaryDirectory() as scratch:
-            path = Path(scratch, f"area.{ending}")
-            path.write_bytes(data)
-            try:
-                return old.with_area(path)
-            except InputError as error:
-                raise InputError(str(error).replace(str(path), name.rpartition(".")[0] or name)) from None
+        with _as_file(name, data) as path:
+            return old.with_area(path)
 
     return change
 
@@ -116,7 +115,18 @@ def _feature(segment: Segment) -> dict[str, object]:
     return {"type": "Feature", "properties": properties, "geometry": shapely.geometry.mapping(segment.shape)}
 
 
-def _write(features: list[dict[str, object]], folder: Path) -> Path:
-    path = folder / "area.geojson"
-    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding="utf-8")
-    return path
+def _geojson(features: Iterable[Mapping[str, object]]) -> bytes:
+    return json.dumps({"type": "FeatureCollection", "features": list(features)}).encode()
+
+
+@contextmanager
+def _as_file(name: str, data: bytes) -> Iterator[Path]:
+    """Of the name, only the ending is used on disk. An error that names the file is given the rest."""
+    title, _, ending = name.rpartition(".")
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, f"area.{''.join(filter(str.isalnum, ending))[:8]}")
+        path.write_bytes(data)
+        try:
+            yield path
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), title or name)) from None

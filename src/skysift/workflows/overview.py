@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift.export import layers
+from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.search import Search
 from skysift.search.assessment import Assessment
@@ -74,9 +75,14 @@ class Overview:
     def seen(self) -> tuple[float, float, NDArray]:
         """The hectares in any frame, their mean POD, and the (2, 2) degrees of two opposite corners of them."""
         a = self.assessment
-        places_m = np.concatenate([r.grid.centres_m(np.flatnonzero(r.looks)) for r in a.regions])
+        places_m = np.concatenate([_ends_m(r.looks > 0, r.grid) for r in a.regions if r.looks.any()])
         (west, south), (east, north) = places_m.min(axis=0), places_m.max(axis=0)
         return a.seen_ha, a.mean_pod, a.projection.lat_lon([(west, north), (east, south)])
+
+
+def _ends_m(seen: NDArray, grid: Grid) -> NDArray:
+    rows, columns = (np.flatnonzero(seen.any(axis=axis))[[0, -1]] for axis in (1, 0))
+    return grid.centres_m(rows * grid.columns + columns)
 
 
 def _judged(candidate: Candidate, verdict: Verdict | None) -> Candidate:

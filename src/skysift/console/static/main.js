@@ -68,7 +68,7 @@ function strips() {
     live(() => state.lost, (lost) => lost && h(".strip.fault", { role: "alert" },
       "No contact with the console. What you see may be old, and orders will not arrive.", flight() && " Use the drone's own controller.")),
     when(() => state.news.stopping, h(".strip.warn", "The console is stopping.")),
-    live(() => state.news.fault, (fault) => fault && h(".strip.warn", `The search's files are not up to date. ${fault}`)),
+    live(() => state.news.fault, (fault) => fault && h(".strip.warn", `The search's maps or files are not up to date. ${fault}`)),
     flightStrip(),
     live(() => outside() && state.news.job.step, (step) => step && h(".strip", `${step[0]}${step[2] ? `: ${step[1]} of ${step[2]}` : "…"}`)),
     when(() => state.search?.unfinished && !busy() && !state.news.updating, h(".strip.warn",

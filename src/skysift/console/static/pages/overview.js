@@ -47,6 +47,7 @@ function summary([result, alerts, found]) {
       result.elsewhere && figure(result.elsewhere, "off this map")),
     alerts > 0 && link(`Review ${count(alerts, "alert")}`, "#review", ".primary"),
     alerts > 0 && h("p.small", "The POD is provisional until every alert is reviewed."),
+    result.behind && h("p.notice.warn", "Some frames, or what a find or a test object says of the visibility, are not in these figures yet."),
   ];
 }
 
