@@ -27,7 +27,7 @@ def test_after_a_takeover_only_the_heartbeat_goes_on_until_the_hand_back(bench, 
     rig.run(1)
     rig.heard()
     assert rig.run(8, lambda: everything(vehicle)).overridden
-    assert rig.frame.mode == mode and rig.heard() == {"HEARTBEAT"}
+    assert rig.frame.mode == mode and rig.heard() - {"TIMESYNC"} == {"HEARTBEAT"}
     vehicle.take_control()
     assert not rig.fly_to((0, 10, 12)).overridden
 
@@ -41,6 +41,16 @@ def test_a_switch_on_the_ground_calls_the_take_off_off(bench, kind):
     rig.radio.up = True
     state = rig.run(6)
     assert (state.armed, state.overridden, state.mode) == (False, False, "LAND") and "LAND" in state.refusal
+
+
+def test_a_clock_that_slips_under_a_pilot_does_not_bar_the_hand_back(bench, kind):
+    rig = bench(kind)
+    rig.aloft()
+    rig.mock.switch(Autopilot.LOITER)
+    rig.run(1)
+    rig.mock._booted_s += 4
+    state = rig.run(8)
+    assert state.overridden and rig.now() - state.time_s < 0.5
 
 
 def test_an_override_stands_when_the_pilot_switches_back(bench):

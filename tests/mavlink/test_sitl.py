@@ -83,8 +83,8 @@ def test_the_pilot_takes_over_and_hands_back(start):
     sitl.until(lambda: "changed to LOITER" in sitl.log, 20)
     time.sleep(1)
     sitl.said.clear()
-    sitl.until(lambda: len(sitl.said) > 20)  # ten seconds, which is twice the failsafe's
-    assert set(sitl.said) == {"HEARTBEAT"} and sitl.mode == "LOITER"
+    sitl.until(lambda: sitl.said.count("HEARTBEAT") > 20)  # ten seconds, which is twice the failsafe's
+    assert set(sitl.said) <= {"HEARTBEAT", "TIMESYNC"} and sitl.mode == "LOITER"
     left_m = sitl.track_m[-1]
     skysift.stdin.write(b"resume\n")
     sitl.until(lambda: sitl.mode == "GUIDED" and math.dist(sitl.track_m[-1], left_m) > 10, 60)

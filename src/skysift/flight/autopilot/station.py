@@ -19,7 +19,7 @@ _STREAMS = {
     "GPS_RAW_INT": (2, 1),
     "SYSTEM_TIME": (12, 2),
 }  # ArduPilot's, with rates
-_FIRST_ROUNDS, _MISSED_S, _RALLY_ROUNDS = 3, 3.0, 10
+_FIRST_ROUNDS, _RALLY_ROUNDS, _LATE_S, _MISSED_S = 3, 10, 1.0, 3.0
 
 
 class Station:
@@ -45,14 +45,18 @@ class Station:
         if self._reboots != self.state.reboots:
             self._round, self._reboots = 0, self.state.reboots
             self.parameters.forget()
-        if self.silent or self.state.age_s("HEARTBEAT") > _MISSED_S:
+        if self.state.age_s("HEARTBEAT") > _MISSED_S:
             return
-        if self.auditing:
+        if self.auditing and not self.silent:
             self.parameters.ask()
-        if self.link.now() - self._round_s >= 1:
+        if self.link.now() - self._round_s < 1:
+            return
+        if not self.silent:
             self.state.clock.ping()
             (self._ask_gently if self.watch_only else self._ask)()
-            self._round, self._round_s = self._round + 1, self.link.now()
+        elif self.state.fix_age_s > _LATE_S:
+            self.state.clock.ping()  # if its clock has slipped, it could otherwise never be handed back
+        self._round, self._round_s = self._round + 1, self.link.now()
 
     def _ask(self) -> None:
         """What arrives is the proof that a request was heard, so no acknowledgement is awaited."""
