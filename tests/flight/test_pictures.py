@@ -120,6 +120,14 @@ def test_a_camera_that_fails_earns_nothing_until_it_recovers(tmp_path):
     store.close()
 
 
+def test_a_picture_that_froze_on_the_ground_earns_no_look(tmp_path):
+    store, lookout, [camera], fly = flying(tmp_path, Route.start(0, 0, 2).hover(1).climb(30))
+    camera.change = frozen(np.random.default_rng(0))
+    fly(7)
+    assert (lookout.chart.looks, lookout.eyes[0].fault()) == ([], "the picture is frozen")
+    store.close()
+
+
 def test_a_hover_is_alive_and_stores_little_but_stays_one_flight(tmp_path):
     hovers = [Route.start(east_m, 0, 15).hover(400) for east_m in (30, 60)]
     store, lookout, cameras, fly = flying(tmp_path, *hovers)

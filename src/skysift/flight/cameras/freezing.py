@@ -23,7 +23,7 @@ class FreezeWatch:
         self._detail: NDArray = np.empty(0)
         self._differed_s = 0.0
         self._view_m: NDArray | None = None  # as it was when the picture last changed
-        self._stuck = False
+        self._height_m, self._stuck = 0.0, False
 
     def is_frozen(self, picture: Picture, view_m: NDArray | None, height_m: float) -> bool:
         """`view_m` is the ground that the telemetry puts at some fixed pixels; None where there is no telling."""
@@ -34,10 +34,10 @@ class FreezeWatch:
             self._glimpse, self._differed_s = glimpse, picture.arrived_s
         detail = cv2.subtract(glimpse, cv2.blur(glimpse, (9, 9)), dtype=cv2.CV_32F)
         if self._has_changed(detail):
-            self._detail, self._view_m, self._stuck = detail, view_m, False
-        elif self._view_m is None:
-            self._view_m = view_m
-        elif view_m is not None:
+            self._detail, self._view_m, self._height_m, self._stuck = detail, view_m, height_m, False
+        elif view_m is not None and self._view_m is None:  # it may have frozen before take-off
+            self._view_m, self._stuck = view_m, height_m - self._height_m > JITTER_M
+        elif view_m is not None and self._view_m is not None:
             self._stuck |= moved_m(self._view_m, view_m) > max(JITTER_M, MOVED * height_m)
         return self._stuck or picture.arrived_s - self._differed_s > IDENTICAL_S
 
