@@ -1,4 +1,4 @@
-"""Tying frames to those of an earlier flight or block, whose poses stay put."""
+"""Tying a flight to an earlier one, whose poses stay put."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ PARTNERS = 3  # earlier frames that each new one is matched to
 
 @dataclass(frozen=True, eq=False)
 class Earlier:
-    """The matched frames of a flight or block that is placed already. `features` is asked only for those in reach."""
+    """The matched frames of a flight that is placed already. `features` is asked only for those in reach."""
 
     cameras: Sequence[Camera]
     features: Callable[[int], Features]
@@ -34,15 +34,13 @@ class Earlier:
         widths_m = np.array([width_m(shot) for shot in shots])
         return [(int(i), int(nearest[i, k])) for i, k in np.argwhere(apart_m < widths_m[:, None])]
 
-    def match(
-        self, shots: Sequence[Shot], fixed: Sequence[Shot], crew: Crew
-    ) -> tuple[list[Shot], list[Pair]]:
-        """Return fixed shots to follow those, each at its height above the ground, and the pairs with them."""
-        ends, count = self.in_reach(shots), len(shots) + len(fixed)
-        places = {index: count + rank for rank, index in enumerate(sorted({index for _, index in ends}))}
-        both = [*shots, *fixed, *map(self._shot, places)]
+    def match(self, shots: Sequence[Shot], crew: Crew) -> tuple[list[Shot], list[Pair]]:
+        """Return fixed shots to follow `shots`, each at its height above the ground, and the pairs with them."""
+        ends = self.in_reach(shots)
+        places = {index: len(shots) + rank for rank, index in enumerate(sorted({index for _, index in ends}))}
+        both = [*shots, *map(self._shot, places)]
         found = crew.map("Matching an earlier flight", lambda e: match_pair(both, e[0], places[e[1]]), ends)
-        return both[count:], [pair for pair in found if pair]
+        return both[len(shots) :], [pair for pair in found if pair]
 
     def _shot(self, index: int) -> Shot:
         camera = self.cameras[index]

@@ -1,40 +1,57 @@
-"""Cutting a long flight into blocks, since adjusting frames together costs more than in proportion."""
+"""A long flight is adjusted in overlapping blocks, since the cost grows faster than the frames.
+
+Across an overlap, the poses of one block fade into those of the next. To hold placed neighbours fixed
+instead would let their small errors at the edge grow from block to block.
+"""
 
 from collections.abc import Sequence
-from itertools import count
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
 
+from skysift.geo.camera import Camera
 from skysift.register.pairs import width_m
 from skysift.register.shots import Shot
 
-MOST_FRAMES = 600
+MOST_FRAMES = 1000
 
 
-def blocks_of(where_m: NDArray, members: NDArray) -> list[NDArray]:
-    """Return the members in compact groups, each in ascending order."""
-    if len(members) <= MOST_FRAMES:
-        return [np.sort(members)]
-    places_m = where_m[members, :2]
-    order = np.argsort(places_m[:, np.ptp(places_m, axis=0).argmax()], kind="stable")
-    return [block for half in np.array_split(members[order], 2) for block in blocks_of(where_m, half)]
+@dataclass(frozen=True, eq=False)
+class Block:
+    frames: NDArray  # in ascending order
+    weights: NDArray  # 1 in the middle, and near 0 at the edge
 
 
-def touching(shots: Sequence[Shot], blocks: Sequence[NDArray]) -> NDArray:
-    """Return (blocks, blocks) flags: whether frames of the two may overlap."""
+def blocks_of(shots: Sequence[Shot]) -> list[Block]:
     where_m = np.array([shot.position_m[:2] for shot in shots])
-    reach_m = np.array([width_m(shot) for shot in shots])[:, None] / 2
-    low = np.array([(where_m - reach_m)[block].min(axis=0) for block in blocks])
-    high = np.array([(where_m + reach_m)[block].max(axis=0) for block in blocks])
-    return np.asarray(((low[:, None] <= high) & (low <= high[:, None])).all(axis=2))
+    reach_m = float(np.median([width_m(shot) for shot in shots]))
+
+    def about(core: NDArray) -> Block:
+        inside_m = np.minimum(where_m - where_m[core].min(axis=0), where_m[core].max(axis=0) - where_m)
+        weights = np.clip((inside_m + reach_m) / (2 * reach_m), 0, 1).prod(axis=1)
+        return Block(np.flatnonzero(weights), weights[weights > 0])
+
+    def cut(core: NDArray) -> list[Block]:
+        block, places_m = about(core), where_m[core]
+        if len(block.frames) > MOST_FRAMES and len(core) > 1:
+            order = np.argsort(places_m[:, np.ptp(places_m, axis=0).argmax()], kind="stable")
+            halves = np.array_split(core[order], 2)
+            if all(
+                len(about(half).frames) <= 0.8 * len(block.frames) for half in halves
+            ):  # not so in a hover
+                return [each for half in halves for each in cut(half)]
+        return [block]
+
+    return cut(np.arange(len(shots)))
 
 
-def waves_of(touch: NDArray, first: int | None) -> list[list[int]]:
-    """Return the blocks in turns, such that no two of a turn touch. `first` has a turn to itself."""
-    turn, start = np.full(len(touch), -1), int(first is not None)
-    if first is not None:
-        turn[first] = 0
-    for block in np.flatnonzero(turn < 0):
-        turn[block] = next(number for number in count(start) if number not in turn[touch[block]])
-    return [np.flatnonzero(turn == number).tolist() for number in range(turn.max() + 1)]
+def blended(cameras: Sequence[Camera], weights: Sequence[float]) -> Camera:
+    """Return the weighted mean of several estimates of one camera."""
+    if len(cameras) == 1:
+        return cameras[0]
+    values = [[*c.position_m, c.lens.fx, c.lens.fy, c.lens.k1, c.lens.k2] for c in cameras]
+    *position_m, fx, fy, k1, k2 = np.average(values, 0, weights).tolist()
+    rotation = Rotation.from_matrix([camera.rotation for camera in cameras]).mean(weights).as_matrix()
+    return Camera(replace(cameras[0].lens, fx=fx, fy=fy, k1=k1, k2=k2), np.array(position_m), rotation)

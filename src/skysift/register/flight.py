@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from skysift.crew import ALONE, Crew
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.register.anchors import Earlier
-from skysift.register.blocks import blocks_of, touching, waves_of
+from skysift.register.blocks import Block, blended, blocks_of
 from skysift.register.doubts import Doubts
 from skysift.register.features import Features
 from skysift.register.ground import Points, datum_shift_m, fit_ground, join_grounds
@@ -19,6 +18,7 @@ from skysift.register.poses import FEWEST_SIGHTS, Matched, Offset, solve
 from skysift.register.shots import Placement, Shot
 
 LEVEL_ENOUGH = 0.1  # of the height flown
+MOST_AT_ONCE = 2  # blocks, of which each takes some hundreds of megabytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,6 @@ class _Placed:
     doubts: Doubts
     offset: Offset | None
     terrain: Terrain | None  # None if the overlap did not measure it
-    measured_m: NDArray  # (n, 2): some of the places where it did
 
 
 def register(
@@ -55,61 +54,52 @@ def register(
     With `level_only`, the terrain model is raised or lowered to meet that ground, but not bent. `features`
     stands in for the shots' own, so that a long flight holds only those of the blocks in hand.
     """
-    where = np.array([shot.position_m for shot in shots])
-    blocks = blocks_of(where, np.arange(len(shots)))
-    touch, features_of = touching(shots, blocks), features or (lambda index: shots[index].features)
-    first = None
-    if earlier:
-        first = int(np.argmax([len(earlier.in_reach([shots[i] for i in block])) for block in blocks]))
-    placed: dict[int, _Placed] = {}
+    blocks = blocks_of(shots)
     offset: Offset | None = None
-    inner = crew if len(blocks) == 1 else replace(crew, progress=None)
+    quiet = replace(crew, progress=None)
 
-    def match(number: int) -> Matched:
-        anchors = [earlier] if earlier else []
-        for other in sorted(placed):
-            if touch[number, other] and (terrain := placed[other].terrain):
-                anchors.append(_anchors(placed[other].doubts, blocks[other], features_of, terrain))
-        own = [replace(shots[i], features=features(i)) if features else shots[i] for i in blocks[number]]
-        return Matched.of(own, anchors, inner)
+    def match(block: Block) -> Matched:
+        own = [
+            replace(shots[i], features=features(i)) if features else shots[i] for i in block.frames.tolist()
+        ]
+        return Matched.of(own, earlier, crew if len(blocks) == 1 else quiet)
 
     def place(found: Matched) -> _Placed:
-        shift_m = offset.shift_m if offset else np.zeros(3)
-        doubts, points, new = solve(found, shift_m, None if offset else earlier)
-        terrain = _measured_ground(found.own, points, dem, level_only)
-        return _Placed(doubts, new, terrain, points.position_m[::16, :2].copy())
+        doubts, points, new = solve(
+            found, offset.shift_m if offset else np.zeros(3), None if offset else earlier
+        )
+        return _Placed(doubts, new, _measured_ground(found.own, points, dem, level_only))
 
-    for wave in waves_of(touch, first):
-        done = replace(crew, progress=None).map("", place, map(match, wave))
-        for number, each in zip(wave, done, strict=True):
-            placed[number] = each
-            if crew.progress and len(blocks) > 1:
-                crew.progress("Matching overlaps", sum(len(blocks[n]) for n in placed), len(shots))
-        if earlier and offset is None:  # what the first block finds holds for all the others
-            offset = placed[wave[0]].offset
-            earlier = earlier.raised(offset.rise_m) if offset else None
+    placed = []
+    if earlier:  # the block that it overlaps most finds the offset, which then holds for all
+        reached = [len(earlier.in_reach([shots[i] for i in block.frames])) for block in blocks]
+        blocks.insert(0, blocks.pop(int(np.argmax(reached))))
+        placed.append(place(match(blocks[0])))
+        offset = placed[0].offset
+        earlier = earlier.raised(offset.rise_m) if offset else None
+    few = replace(quiet if len(blocks) == 1 else crew, workers=min(crew.workers, MOST_AT_ONCE))
+    rest = blocks[len(placed) :]
+    placed += few.map("Matching overlaps", place, map(match, rest), len(rest))
 
-    measured = [(each.terrain, each.measured_m) for each in placed.values() if each.terrain]
-    if not measured:
+    if not (measured := [each.terrain for each in placed if each.terrain]):
         terrain, level_error_m = _given_ground(shots, dem, takeoff_m)
     else:
-        terrain, level_error_m = (
-            measured[0][0] if len(blocks) == 1 else join_grounds(measured, dem, where),
-            0.0,
-        )
-    placements = {
-        index: placed[number].doubts.place(rank, terrain, level_error_m)
-        for number, block in enumerate(blocks)
-        for rank, index in enumerate(block.tolist())
-    }
-    return Registration([placements[index] for index in range(len(shots))], terrain, offset is not None)
+        where = np.array([shot.position_m for shot in shots])
+        terrain, level_error_m = measured[0] if len(blocks) == 1 else join_grounds(measured, dem, where), 0.0
+    estimates: list[list[tuple[float, Placement | str]]] = [[] for _ in shots]
+    for block, each in zip(blocks, placed, strict=True):
+        for rank, index in enumerate(block.frames.tolist()):
+            estimates[index].append((block.weights[rank], each.doubts.place(rank, terrain, level_error_m)))
+    return Registration(list(map(_agreed, estimates)), terrain, offset is not None)
 
 
-def _anchors(
-    doubts: Doubts, block: NDArray, features: Callable[[int], Features], terrain: Terrain
-) -> Earlier:
-    matched = np.flatnonzero(doubts.matched[: len(block)])
-    return Earlier([doubts.cameras[i] for i in matched], lambda i: features(block[matched[i]]), terrain)
+def _agreed(estimates: Sequence[tuple[float, Placement | str]]) -> Placement | str:
+    """Blend a frame's placements in the blocks that matched it. Its errors are those of its own block."""
+    estimates = sorted(estimates, key=lambda each: -each[0])
+    if not (matched := [(w, p) for w, p in estimates if not isinstance(p, str) and p.matched]):
+        return estimates[0][1]
+    weights, placements = zip(*matched, strict=True)
+    return replace(placements[0], camera=blended([placement.camera for placement in placements], weights))
 
 
 def _measured_ground(

@@ -67,26 +67,26 @@ def fit_ground(points: Points, base: Terrain, grid: Grid) -> Terrain:
     return Terrain(grid, ground.height_m + bend.reshape(grid.shape))
 
 
-def join_grounds(
-    parts: Sequence[tuple[Terrain, NDArray]], dem: Terrain | None, cameras_m: NDArray
-) -> Terrain:
-    """Return one surface from several, each with the (n, 2) places at which it was measured.
+def join_grounds(terrains: Sequence[Terrain], dem: Terrain | None, cameras_m: NDArray) -> Terrain:
+    """Return one surface from overlapping ones, of which each counts most in its middle.
 
-    The nearest of those decides. Past a surface's edge, the terrain model goes on from its level there.
+    Where there is none, the terrain model goes on from the level of the nearest.
     """
-    terrains, places_m = zip(*parts, strict=True)
-    corners_m = np.reshape([terrain.grid.bounds_m for terrain in terrains], (-1, 2))
+    corners_m = np.reshape([terrain.grid.bounds_m for terrain in terrains], (-1, 2, 2))
     cell_m, base = min(terrain.grid.cell_m for terrain in terrains), dem or Terrain.flat()
     flown = Grid.around(cameras_m[:, :2], cell_m, margin_m=12 * cell_m)
-    grid = _within(Grid.union([flown, Grid.around(corners_m, cell_m)]), MOST_JOINED_NODES)
-    centres_m, height_m = grid.centres_m(), np.empty(grid.size)
-    nearest = KDTree(np.concatenate(places_m)).query(centres_m, eps=0.1)[1]
-    owner = np.repeat(np.arange(len(parts)), [len(each) for each in places_m])[nearest]
-    for index, terrain in enumerate(terrains):
-        own_m = centres_m[owner == index]
-        inside_m = np.clip(own_m, *np.reshape(terrain.grid.bounds_m, (2, 2)))
-        height_m[owner == index] = terrain.height_at(own_m) + base.height_at(own_m) - base.height_at(inside_m)
-    return Terrain(grid, height_m.reshape(grid.shape))
+    grid = _within(Grid.union([flown, Grid.around(corners_m.reshape(-1, 2), cell_m)]), MOST_JOINED_NODES)
+    centres_m, (total, weights) = grid.centres_m(), np.zeros((2, grid.size))
+    nearest = KDTree(corners_m.mean(axis=1)).query(centres_m)[1]
+    for index, (terrain, (low_m, high_m)) in enumerate(zip(terrains, corners_m, strict=True)):
+        depth_m = np.minimum(centres_m - low_m, high_m - centres_m).min(axis=1)
+        # A surface's rim is not measured but carried on, so its weight must rise slowly.
+        weight = np.maximum(depth_m, 0) ** 6 + (nearest == index)
+        own = np.flatnonzero(weight)
+        inside_m = np.clip(centres_m[own], low_m, high_m)
+        total[own] += weight[own] * (terrain.height_at(inside_m) - base.height_at(inside_m))
+        weights[own] += weight[own]
+    return Terrain(grid, (total / weights + base.height_at(centres_m)).reshape(grid.shape))
 
 
 def _within(grid: Grid, nodes: int) -> Grid:

@@ -38,15 +38,15 @@ class Matched:
     ties: list[Pair]  # with the fixed shots
 
     @classmethod
-    def of(cls, own: Sequence[Shot], anchors: Sequence[Earlier], crew: Crew) -> "Matched":
+    def of(cls, own: Sequence[Shot], earlier: Earlier | None, crew: Crew) -> "Matched":
         matches = crew.map("Matching overlaps", lambda ends: match_pair(own, *ends), neighbours(own))
-        pairs, fixed, ground_m, ties = [pair for pair in matches if pair], list[Shot](), [], []
-        for each in anchors:
-            shots, found = each.match(own, fixed, crew)
-            fixed += shots
-            ties += found
-            ground_m += [each.terrain.height_at(shot.position_m) for shot in shots]
-        return cls(own, fixed, np.array(ground_m), pairs, ties)
+        pairs = [pair for pair in matches if pair]
+        if earlier is None:
+            return cls(own, [], np.empty(0), pairs, [])
+        fixed, ties = earlier.match(own, crew)
+        return cls(
+            own, fixed, np.array([earlier.terrain.height_at(s.position_m) for s in fixed]), pairs, ties
+        )
 
 
 def solve(

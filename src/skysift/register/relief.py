@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from skysift.geo.camera import Camera, enlarge_lattice
 from skysift.geo.terrain import Terrain
@@ -49,7 +48,7 @@ def choose_partners(
 ) -> list[int]:
     """Return the few others, which are at (n, 3), that between them see most of this frame from a useful distance."""
     ground = terrain.ground_from_pixels(camera, camera.lens.lattice(9))
-    apart = cdist(camera.position_m[None], others_m)[0] / terrain.clearance_m(camera.position_m)
+    apart = np.linalg.norm(others_m - camera.position_m, axis=1) / terrain.clearance_m(camera.position_m)
     useful = np.flatnonzero((apart > 0.08) & (apart < 1.0))
     useful = useful[np.argsort(np.abs(np.log(apart[useful] / 0.25)), kind="stable")[:10]]
     sees = np.array([others[i].lens.contains(others[i].pixels_from_points(ground)) for i in useful.tolist()])

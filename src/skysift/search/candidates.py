@@ -17,6 +17,7 @@ BY_EYE = 0  # stands for a flight in the key of a mark's sighting, whose index i
 URGENT = 0.05  # a candidate this likely is worth a visit even if it raised no alert
 ONE_OBJECT = 1.3  # in target lengths
 ON_A_WEAK_ONE = 0.6  # weak objects are many, so a mark must be this near to mean one
+FARTHEST_M = 200.0  # outside a flight's map, for an earlier object to be one of its own
 
 
 class Seen(NamedTuple):
@@ -99,13 +100,7 @@ class Lead:
 
 
 def gather_leads(store: Store, evidence: Mapping[int, Evidence], size_m: float) -> list[Lead]:
-    leads: list[Lead] = []
-    for flight, each in evidence.items():
-        owners = _same_objects([lead.best[1] for lead in leads], each.sightings, size_m)
-        for index, sighting in enumerate(each.sightings):
-            if index not in owners:
-                leads.append(Lead({}))
-            leads[owners.get(index, -1)].sightings[flight, index] = sighting
+    leads = _joined(evidence, size_m)
     verdicts = standing(store)
     for number, mark in store.all(Mark).items():
         if number in verdicts and (sighting := sighting_of(store, mark, evidence.keys())):
@@ -117,6 +112,24 @@ def gather_leads(store: Store, evidence: Mapping[int, Evidence], size_m: float) 
     for lead in leads:
         if verdict := latest.get(lead.id or 0):
             lead.verdict, lead.note = None if verdict.kind == MARKED else verdict, verdict.note or lead.note
+    return leads
+
+
+def _joined(evidence: Mapping[int, Evidence], size_m: float) -> list[Lead]:
+    leads: list[Lead] = []
+    first_m = np.empty((0, 2))  # where each was first seen
+    for flight, each in evidence.items():
+        low_m, high_m = np.reshape(each.grid.bounds_m, (2, 2))
+        near = np.flatnonzero(((first_m > low_m - FARTHEST_M) & (first_m < high_m + FARTHEST_M)).all(axis=1))
+        owners = _same_objects([leads[index].best[1] for index in near.tolist()], each.sightings, size_m)
+        places_m = []
+        for index, sighting in enumerate(each.sightings):
+            if index in owners:
+                leads[near[owners[index]]].sightings[flight, index] = sighting
+            else:
+                leads.append(Lead({(flight, index): sighting}))
+                places_m.append((sighting.east_m, sighting.north_m))
+        first_m = np.concatenate([first_m, np.reshape(places_m, (-1, 2))])
     return leads
 
 

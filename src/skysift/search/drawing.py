@@ -13,13 +13,12 @@ from skysift.geo.camera import Camera
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.search.looks import footprint
-from skysift.search.pictures import CROP_PX, CROP_SIZES, from_file, to_jpeg, to_png
+from skysift.search.pictures import CROP_PX, CROP_SIZES, MOST_VIEWS, from_file, to_jpeg, to_png
 from skysift.search.records import Ground, Mosaic, Pictures, Sighting, View
 from skysift.search.store import Store
 from skysift.search.verdicts import Mark
 from skysift.search.viewpoints import Viewpoints
 
-MOST_VIEWS = 48
 MOST_DRAWN = 4000  # objects of a flight; the weaker ones' views have no picture until they are asked for
 MOSAIC_PIXELS = 1600**2
 NODE_PX = 16  # the mosaic's warp is worked out this far apart

@@ -19,8 +19,10 @@ def assign_flights(store: Store, met: set[int]) -> list[int]:
     `met` holds the stored frames that the scan came across again. Photos without a time join the flight
     of those; otherwise the photos of one scan are one flight, and those of the next scan another.
     """
-    flights, frames = store.flights(), store.all(Frame)
-    new = flights.pop(None, [])
+    flights = store.flights()
+    if not (new := flights.pop(None, [])):
+        return []
+    frames = store.all(Frame)
     stored = {number: members for number, members in flights.items() if number is not None}
     changed = []
     for run in _runs(new, frames):

@@ -4,14 +4,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skysift.errors import InputError
 from skysift.search.assessment import assess
 from skysift.search.candidates import BY_EYE, Candidate, Seen
-from skysift.search.drawing import MOST_VIEWS, draw_view
 from skysift.search.marks import sighting_of
 from skysift.search.packing import unpack
-from skysift.search.pictures import CROP_SIZES
+from skysift.search.pictures import CROP_SIZES, MOST_VIEWS
 from skysift.search.records import Evidence, Frame, Settings, View
 from skysift.search.store import Store
 from skysift.search.verdicts import Mark
@@ -42,7 +42,7 @@ def views_at(store: Store, lat: float, lon: float, side_m: float | None, most: i
         return []
     side_m = side_m or CROP_SIZES * settings.target.size_m
     glimpses = glimpses_of(store, place_m, store.numbers(Evidence))[:most]
-    return [view for each in glimpses if (view := draw_view(store, each.frame, each.at, side_m))]
+    return [view for each in glimpses if (view := _draw(store, each.frame, each.at, side_m))]
 
 
 def _views(store: Store, seen: Seen) -> list[View] | None:
@@ -62,9 +62,15 @@ def _views(store: Store, seen: Seen) -> list[View] | None:
     return [drawn for view in views if (drawn := view if view.jpeg else _drawn(store, view))]
 
 
+def _draw(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
+    from skysift.search.drawing import draw_view  # slow to import, and most views are stored
+
+    return draw_view(store, frame, at, side_m, mark)
+
+
 def _drawn(store: Store, view: View) -> View | None:
     tags, side_m = store.get(Frame, view.frame).tags, CROP_SIZES * store.get(Settings).target.size_m
-    drawn = draw_view(store, view.frame, np.array([view.x_px / tags.width, view.y_px / tags.height]), side_m)
+    drawn = _draw(store, view.frame, np.array([view.x_px / tags.width, view.y_px / tags.height]), side_m)
     return drawn and replace(view, jpeg=drawn.jpeg)
 
 
@@ -75,5 +81,5 @@ def _marked_views(store: Store, mark: Mark) -> list[View]:
     return [
         view
         for frame, at in zip(sighting.frames[:MOST_VIEWS], sighting.at, strict=False)
-        if (view := draw_view(store, frame, at, side_m, mark if frame == mark.frame else None))
+        if (view := _draw(store, frame, at, side_m, mark if frame == mark.frame else None))
     ]
