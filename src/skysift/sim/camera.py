@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from skysift.detect.sensor import rescale
 from skysift.errors import PhotoError
 from skysift.flight.cameras.posing import state_at
 from skysift.flight.cameras.source import Optics, Picture
+from skysift.flight.pictures.desk import Desk
 from skysift.flight.vehicle import Clock, Telemetry, Vehicle
 from skysift.geo.camera import Camera, Lens, enu_from_camera
 from skysift.geo.terrain import Terrain
@@ -39,7 +41,7 @@ class RenderedCamera:
 
     optics = Optics(math.degrees(2 * math.atan(LENS.width / 2 / LENS.fx)), "down", STATED_DELAY_S)
     patience_s = 3.0
-    silence = "no picture, as the vehicle has sent no position to render one from"
+    silence = "no rendered picture: the vehicle has sent no position, or this computer is too busy"
 
     def __init__(
         self,
@@ -60,6 +62,10 @@ class RenderedCamera:
         self._drift = self._rng.standard_normal(3)
         self._truths: deque[Telemetry] = deque(maxlen=400)
         self._newest: Picture | None = None
+        self._desk, self._begun_s = (
+            Desk(clock),
+            -math.inf,
+        )  # over a real vehicle, painting must not stall the loop
 
     def newest(self) -> Picture | None:
         now_s, history = self._clock.now(), self._vehicle.history()
@@ -69,16 +75,21 @@ class RenderedCamera:
                 history[-1], time_s=now_s, position_m=np.array(position_m), heading_deg=heading_deg
             )
             self._truths.append(truth)
-        if self._newest is None or now_s - self._newest.arrived_s > 0.99 * INTERVAL_S:
+        self._desk.collect()
+        if now_s - self._begun_s > 0.99 * INTERVAL_S and self._desk.is_turn_of(self):
             shutter_s = now_s - DELAY_S - JITTER_S * self._rng.standard_normal()
             with suppress(PhotoError):
-                pixels = self._render(state_at(self._truths if self._true_pose else history, shutter_s))
-                self._newest = Picture(
-                    now_s,
-                    Tags(LENS.width, LENS.height, pitch_deg=-90.0, thermal=False),
-                    lambda width: rescale(pixels, 0.25) if 4 * width <= LENS.width else pixels,
-                )
+                state = state_at(self._truths if self._true_pose else history, shutter_s)
+                self._begun_s = now_s
+                self._desk.run(partial(self._render, state), self._deliver)
         return self._newest
+
+    def _deliver(self, pixels: NDArray) -> None:
+        self._newest = Picture(
+            self._begun_s,
+            Tags(LENS.width, LENS.height, pitch_deg=-90.0, thermal=False),
+            lambda width: rescale(pixels, 0.25) if 4 * width <= LENS.width else pixels,
+        )
 
     def _render(self, state: Telemetry) -> NDArray:
         rng, kept = self._rng, math.exp(-INTERVAL_S / DRIFT_S)

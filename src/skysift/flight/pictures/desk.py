@@ -45,6 +45,7 @@ class Desk:
             then(future.result())
 
     def close(self) -> None:
-        self._worker.shutdown()
-        self.beside.shutdown()
-        self.collect()
+        with self._worker, self.beside:
+            while self._job:  # what follows from one job may be another
+                wait([self._job[0]])
+                self.collect()

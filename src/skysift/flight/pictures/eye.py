@@ -20,7 +20,9 @@ from skysift.flight.pictures.reader import Read, Reader
 from skysift.flight.vehicle import Clock
 from skysift.ingest.tags import Tags
 from skysift.search.captures import save_capture
+from skysift.search.looks import Look
 from skysift.search.pictures import to_jpeg
+from skysift.search.reading import Scored
 from skysift.search.records import Frame
 from skysift.search.shelf import Shelf
 from skysift.search.sorties import PAUSE_S
@@ -111,14 +113,19 @@ class PictureEye:
         pooled, is_news = (
             self._ledger.add(self._drone, posed.time_s, read.look) if read.look else (None, False)
         )
-        scored, planted = read.with_figures()
-        if pooled and planted and not repeated:
-            self._ledger.learn(pooled, planted)
         # Without a frame now and then, a long hold would be taken for a landing.
-        if is_news or not repeated or posed.time_s - self._stored_s > PAUSE_S * 2 / 3:
-            self._shelf.add(scored)
-            self._stored_s = posed.time_s
-        self._ledger.note_time(self._clock.now() - started_s)
+        is_stored = is_news or not repeated or posed.time_s - self._stored_s > PAUSE_S * 2 / 3
+
+        def keep(whole: tuple[Scored, Look | None]) -> None:
+            scored, planted = whole
+            if pooled and planted and not repeated:
+                self._ledger.learn(pooled, planted)
+            if is_stored:
+                self._shelf.add(scored)
+                self._stored_s = posed.time_s
+            self._ledger.note_time(self._clock.now() - started_s)
+
+        self._desk.run(read.with_figures, keep)
 
     def _tags(self, posed: Posed) -> Tags:
         """A camera's name holds the hour, so that the next launch is another flight however soon it follows."""
