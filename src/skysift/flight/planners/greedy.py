@@ -11,6 +11,7 @@ from skysift.belief import View
 from skysift.flight.chart import Chart
 from skysift.flight.planners.passes import heights_to_try
 from skysift.flight.planners.planner import Aim, Craft, Limits
+from skysift.flight.planners.rehearsal import rehearse
 
 HEIGHT_STEP = 1.7
 SHORTLIST = 8  # views at each height, by the doubt in them, whose information is worked out
@@ -20,6 +21,8 @@ WORTH_FLYING = 1e-3  # of the best rate so far
 class Greedy:
     def __init__(self, limits: Limits) -> None:
         self._limits, self._best_rate = limits, 0.0
+        rehearse(self, limits)
+        self._best_rate = 0.0
 
     def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> list[list[Aim]]:
         routes = [list(craft.route) for craft in crafts]

@@ -7,58 +7,75 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skysift.belief import Curve, ObservationModel, ScoreProcess, Visibility
-from skysift.flight.chart import AS_GIVEN, Chart, Look, Mode, Sensing
+from skysift.flight.chart import Chart
 from skysift.flight.planners.improving import BEST, DICE, MOST_AIMS, NOW, improve
 from skysift.flight.planners.planner import Aim, Craft, Limits
-from skysift.flight.planners.prospects import CHANCE, Prospector, Prospects
-from skysift.flight.planners.valuing import LEVEL, MOST_FRAMES, Flyer, Slate, route_value
-from skysift.geo.grid import Grid
+from skysift.flight.planners.prospects import CELL, CHANCE, PAST_VIEWS, Prospector, Prospects
+from skysift.flight.planners.rehearsal import rehearse
+from skysift.flight.planners.valuing import LEVEL, MOST_FRAMES, Flyer, Slate, note_past, route_value
 
 SPOTS = 64
+RATE_STEP = 0.1
 WORTH_FLYING = 0.005  # of the targets that a drone would pass over on fresh ground, within the horizon
 
 
 @dataclass(frozen=True)
 class Effort:
-    horizon_s: float = 160.0
-    trials: int = 500  # for each drone at each call
-    heat: float = 0.002
+    horizon_s: float = 100.0
+    stretch: float = 2.2  # the horizon and the rest grow up to so many times, as the ground gets poorer
+    rest_s: float = 4.0  # between thoughts, while no hit has changed
+    trials: int = 800  # for each drone at each call
+    heat: float = 0.012
     fresh_starts: int = 3  # when it has no route worth flying, or the team has changed
-    fresh_trials: int = 6000
-    fresh_heat: float = 0.03
+    fresh_trials: int = 4000
 
 
 class Horizon:
     """Its work is counted, not timed, so the same flight always gets the same routes."""
 
     def __init__(self, limits: Limits, effort: Effort | None = None) -> None:
-        self._limits, self._effort = limits, effort or Effort()
+        self._limits, self._effort = limits, Effort(trials=1, fresh_trials=2)
         self._prospector: Prospector | None = None
         self._team: list[int] = []
+        self._thought_s = -math.inf
+        self._rate = math.inf  # of confirmations, for one drone, as lately planned
+        self._best_rate = 0.0
         self._rng = np.random.default_rng(0)
-        self._warm_up()
+        rehearse(self, limits)
+        self._effort, self._team, self._rate = effort or Effort(), [], math.inf
+        self._best_rate = 0.0
 
     def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> list[list[Aim]]:
-        if (
-            not self._prospector
-            or self._prospector.chart is not chart
-            or self._prospector.sensing is not chart.sensing
-        ):
-            self._prospector = Prospector(chart, self._limits)
-        prospector, effort, numbers = self._prospector, self._effort, [craft.number for craft in crafts]
+        prospector, numbers = self._prospector, [craft.number for craft in crafts]
+        if not prospector or prospector.chart is not chart or prospector.sensing is not chart.sensing:
+            prospector = self._prospector = Prospector(chart, self._limits)
         changed, self._team = numbers != self._team, numbers
-        everything = prospector.prospects()
+        due = changed or time_s - self._thought_s > self._stretch * self._effort.rest_s - 0.01
+        if not (prospector.has_news() or due) and all(craft.route for craft in crafts):
+            return [list(craft.route) for craft in crafts]
+        self._thought_s = time_s
+        return self._think(prospector, crafts, changed)
+
+    @property
+    def _stretch(self) -> float:
+        """Once the best ground is done, what is left lies far apart."""
+        return min(max(0.7 * self._best_rate / (self._rate + 1e-300), 1.0), self._effort.stretch)
+
+    def _think(self, prospector: Prospector, crafts: Sequence[Craft], changed: bool) -> list[list[Aim]]:
+        chart, effort = prospector.chart, self._effort
+        everything = prospector.prospects(self._rate)
         places_m = self._limits.airspace.nearest(np.array([craft.place_m for craft in crafts], float))
         best = _best_ground(everything)
         drawn = [self._spots(everything, best, place_m) for place_m in places_m]
-        horizon_s = effort.horizon_s + max(self._wait_s(s, p) for s, p in zip(drawn, places_m, strict=True))
+        horizon_s = self._stretch * effort.horizon_s + max(
+            self._wait_s(s, p) for s, p in zip(drawn, places_m, strict=True)
+        )
         flyers = [self._flyer(prospector, *each, horizon_s) for each in zip(crafts, places_m, strict=True)]
         routes = [self._rows(prospector, *each) for each in zip(crafts, places_m, strict=True)]
         least = WORTH_FLYING * min(prospector.fresh_rate * effort.horizon_s, chart.prior.sum())
         for turn, flyer in enumerate(flyers):
-            prospects = prospector.near(everything, places_m[turn], horizon_s * flyer.speed_m_s)
-            slate = _slate(prospects)
+            prospects = everything.near(places_m[turn], horizon_s * flyer.speed_m_s)
+            slate = _slate(prospector, prospects, flyer)
             for other, route in enumerate(routes):
                 if other != turn:
                     route_value(route, len(route), flyers[other], prospects, slate, True)
@@ -68,10 +85,11 @@ class Horizon:
             if changed or value <= enough:
                 for start in range(effort.fresh_starts):
                     seed = route if start == 0 and value > enough else self._way_to(drawn[turn][start], flyer)
-                    found = self._improved(
-                        seed, effort.fresh_trials // len(crafts), effort.fresh_heat, setting
-                    )
+                    found = self._improved(seed, effort.fresh_trials // len(crafts), effort.heat, setting)
                     value, route = found if found[0] > value else (value, route)
+            rate = 2 * value / horizon_s
+            self._rate = rate if changed else self._rate + RATE_STEP * (rate - self._rate)
+            self._best_rate = max(self._best_rate, self._rate)
             routes[turn] = route if value > enough else route[:0]
         heights_m = prospector.passes.heights_m.tolist()
         return [
@@ -144,28 +162,21 @@ class Horizon:
             limits.acceleration_m_s2,
             *sensing.half_view,
             empty.persistent,
-            1 / (empty.variance + empty.noise),
-            (empty.noise / (empty.variance + empty.noise)) ** 2,
+            empty.variance,
+            empty.noise,
         )
         intervals_s = np.array([mode.interval_s for mode in sensing.modes], float)
         finite = (min(float(number), 1e9) for number in numbers)  # the kernels know no infinity
         return Flyer._make(
-            [*finite, empty.length_m, prospector.passes.heights_m, prospector.passes.shift, intervals_s]
+            [
+                *finite,
+                sensing.model.robust is not None,
+                empty.length_m,
+                prospector.passes.heights_m,
+                prospector.passes.shift,
+                intervals_s,
+            ]
         )
-
-    def _warm_up(self) -> None:
-        """Plan once on a toy chart, so that nothing compiles in the air."""
-        limits, effort, place_m = self._limits, self._effort, np.array(self._limits.airspace.launch_m, float)
-        empty = ScoreProcess(0.0, 1.0, (1.0, 1.0, 1.0), 1.0)
-        model = ObservationModel(empty, ScoreProcess(AS_GIVEN, 1.0, (1.0, 1.0, 1.0), 1.0))
-        mode = Mode("", 1.0, Curve((0.0,), (1.0,)), Visibility((math.inf,), (1.0,)))
-        grid = Grid.around(place_m[None], limits.highest_m, 2 * limits.highest_m)
-        chart = Chart(grid, np.full(grid.size, 0.01), Sensing(model, (mode,), (0.5, 0.5)))
-        chart.observe(Look(1, 0.0, 0, np.zeros(3), 1.0, np.arange(2), np.zeros(2), 1.0))
-        crafts = [Craft(n, place_m, limits.lowest_m, np.zeros(3), place_m, 60.0, 600.0, ()) for n in (1, 2)]
-        self._effort = Effort(trials=1, fresh_trials=2)
-        self.plan(chart, crafts, 0.0)
-        self._effort, self._team = effort, []
 
 
 def _best_ground(prospects: Prospects) -> NDArray:
@@ -176,11 +187,10 @@ def _best_ground(prospects: Prospects) -> NDArray:
     return best
 
 
-def _slate(prospects: Prospects) -> Slate:
-    leads = len(prospects.leads)
-    return Slate(
-        np.zeros((*prospects.gain.shape[2:], 4)),
-        np.zeros((leads, 7)),
-        np.zeros((leads, MOST_FRAMES, 3)),
-        np.zeros(1),
-    )
+def _slate(prospector: Prospector, prospects: Prospects, flyer: Flyer) -> Slate:
+    leads, views = len(prospects.leads), PAST_VIEWS + MOST_FRAMES
+    shapes = (*prospects.gain.shape[2:], 5), (leads, 5), (leads, views, 9), (leads, views, views), 1
+    slate = Slate._make(map(np.zeros, shapes))
+    for lead, cell in enumerate(prospects.leads[:, CELL].astype(int).tolist()):
+        note_past(lead, prospector.past_views(cell), flyer, prospects, slate)
+    return slate

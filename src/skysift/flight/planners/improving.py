@@ -88,30 +88,34 @@ def _change(
         route[at, 0], route[at, 1], route[at, STOP] = x + dx / 4, y + dy / 4, dice[5] < 0.6
         route[at, LEVEL] = int(dice[2] * (route[at, LEVEL] + 1))
         route[at, MODE] = int(dice[5] * 1e3 % 1 * len(flyer.intervals_s))
-    elif kind < 0.52:
+    elif kind < 0.48:
         _shift(route, at, dx, dy)
-    elif kind < 0.63:
+    elif kind < 0.58:
         for aim in range(at, min(at + 2 + int(dice[5] ** 3 * 5), count)):
             _shift(route, aim, dx, dy)
-    elif kind < 0.71:  # bend a leg
-        count = _open(route, count, at)
+    elif kind < 0.69:  # bend a leg, or fly its first part higher
+        count, bend = _open(route, count, at), dice[2] < 0.6
         x, y = (route[at - 1, 0], route[at - 1, 1]) if at else (flyer.east_m, flyer.north_m)
-        _shift(route, at, dx + dice[5] * (x - route[at, 0]), dy + dice[5] * (y - route[at, 1]))
+        _shift(route, at, bend * dx + dice[5] * (x - route[at, 0]), bend * dy + dice[5] * (y - route[at, 1]))
         route[at, STOP] = 0
-    elif kind < 0.80:
+        if not bend:
+            route[at, LEVEL] = min(
+                max(spots[spot, LEVEL], route[at, LEVEL] + 1 + int(3 * dice[3])), levels - 1
+            )
+    elif kind < 0.77:
         gone = min(1 + int(dice[5] ** 3 * 4), count - at)
         _copy(route, at + gone, route, at, count - at - gone)
         count -= gone
-    elif kind < 0.88:
+    elif kind < 0.84:
         _reverse(route, low, high if dice[5] < 0.7 else count - 1)
-    elif kind < 0.92:  # swap two stretches, either of which may be turned round
+    elif kind < 0.88:  # swap two stretches, either of which may be turned round
         middle = low + int(dice[3] * (high - low))
         _reverse(route, low, middle)
         if dice[5] < 0.6:
             _reverse(route, middle + 1, high)
         if dice[4] < 0.8:
             _reverse(route, low, high)
-    elif kind < 0.93:
+    elif kind < 0.89:
         route[at, STOP] = 1 - route[at, STOP]
     else:
         level = min(max(route[at, LEVEL] + (1 if dice[4] < 0.5 else -1), 0), levels - 1)

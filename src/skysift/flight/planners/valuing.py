@@ -12,32 +12,27 @@ from numpy.typing import NDArray
 from skysift.flight.planners.prospects import (
     CHANCE,
     EAST,
-    FIRST,
     NEED,
     NORTH,
-    PAST_VIEWS,
-    SECOND,
-    WEIGHT,
     Prospects,
 )
 from skysift.flight.planners.worth import entry, gain_of, kernel, separation
 
 LEVEL, MODE, STOP = 2, 3, 4  # a route's columns, after east and north
-TWICE = 1.15  # any number of passes in one route gain this many times what the first does, or what the lowest would
-AHEAD = (
-    0.5  # a cell gives its gain when it is this share of the way from the camera to the picture's front edge
+TWICE = (
+    1.25  # all the passes of one route gain at most this many times what one does, or what the lowest would
 )
-NOVELTY = 0.45  # of a look, for each length scale from the nearest earlier one
-AIM_S, STOP_S, RAMP_S = (
-    0.1,
-    0.75,
-    2.5,
-)  # lost at each aim; the wait for a look, in intervals; a piece of a climb
+AGAIN = 0.55  # of what is then left, a second pass gains this share: the rest is hits, visited anyway
+AHEAD = 0.5  # ground gives its gain this share of the way from the camera to the picture's front edge
+AIM_S = 0.1  # charged for each aim, so that a route keeps none that it does not need
+STOP_INTERVALS = 0.75  # the wait for a look at a stop
+RAMP_S = 2.5  # a climb is valued in level pieces this long
 EDGE_M = 1.5  # a lead is counted on only this far inside a picture
 HOME_FACTOR, HOME_SPARE_S = 1.25, 6.0  # the guard turns a drone back this early
-MOST_FRAMES = 16  # of one lead, in one route
-MINE, TURN, THEIRS, THEIR_DISCOUNT = range(4)  # the columns of `Slate.ground`
-GAINED, VALUE, FRAMES, CLAIMED = 0, 1, 2, 3  # of `Slate.leads`; its sums are where a lead's are
+MOST_FRAMES = 12  # of one lead, in one route
+MINE, COVERED, TURN, THEIRS, THEIR_DISCOUNT = range(5)  # the columns of `Slate.ground`
+GAINED, VALUE, FRAMES, CLAIMED, PAST = range(5)  # of `Slate.leads`
+SHIFT, ONES, AA, AB, BB, KNOWN = range(3, 9)  # of `Slate.views`, after the place
 
 
 class Flyer(NamedTuple):
@@ -60,8 +55,9 @@ class Flyer(NamedTuple):
     half_across: float
     half_along: float
     persistent: float
-    precision: float  # of one look
-    least_novelty: float
+    variance: float
+    noise: float
+    one_level: bool  # a robust model learns nothing from how a score changes with height
     length_m: tuple[float, float, float]
     heights_m: NDArray  # (levels,)
     shift: NDArray  # (modes, levels)
@@ -71,9 +67,10 @@ class Flyer(NamedTuple):
 class Slate(NamedTuple):
     """Working space, which also holds the other drones' claims."""
 
-    ground: NDArray  # (rows, columns, 4)
-    leads: NDArray  # (leads, 7)
-    views_m: NDArray  # (leads, MOST_FRAMES, 3)
+    ground: NDArray  # (rows, columns, 5)
+    leads: NDArray  # (leads, 5)
+    views: NDArray  # (leads, views, 9) past, then planned: the whitened shift and 1, their running products, and d²
+    factor: NDArray  # (leads, views, views) the Cholesky factor of those views' covariance, less its persistent term
     turn: NDArray  # (1,) counts routes, so that `ground` need not be wiped for each
 
 
@@ -85,8 +82,6 @@ def route_value(
     slate.turn[0] += 1
     for lead in range(len(prospects.leads)):
         slate.leads[lead, GAINED] = slate.leads[lead, VALUE] = slate.leads[lead, FRAMES] = 0.0
-        for column in range(WEIGHT, SECOND + 1):
-            slate.leads[lead, column] = prospects.leads[lead, column]
     x, y, height, speed = flyer.east_m, flyer.north_m, flyer.height_m, flyer.speed_m_s
     vx, vy, ux, uy = flyer.east_m_s, flyer.north_m_s, 0.0, 1.0
     if vx * vx + vy * vy > 0.01:
@@ -104,7 +99,7 @@ def route_value(
         now += AIM_S
         rate = flyer.climb_m_s if aim_height > height else -flyer.descent_m_s
         there, level_at = now + length / speed, now + (aim_height - height) / rate
-        done = max(there, level_at) + STOP_S * flyer.intervals_s[mode] if stop else there
+        done = max(there, level_at) + STOP_INTERVALS * flyer.intervals_s[mode] if stop else there
         while now < min(done, end) - 1e-6:
             moving, climbing = now < there - 1e-6, now < level_at - 1e-6
             until = min(there if moving else done, end)
@@ -191,16 +186,20 @@ def _sweep(
             along, across = (column - x) * ux + dy * uy, abs(dy * ux - (column - x) * uy)
             cover = min(half - across, 1.0) * (min(along + 0.5, length) - max(along - 0.5, 0.0))
             whole = gain[mode, level, row, column]
-            mine = ground[row, column, MINE] if ground[row, column, TURN] == turn else 0.0
-            most = min(TWICE * whole, max(gain[mode, 0, row, column], whole))
-            new = max(min(cover * whole, most - mine), 0.0)
-            ground[row, column, MINE], ground[row, column, TURN] = mine + new, turn
-            free = max(min(new, most - mine - ground[row, column, THEIRS]), 0.0)
+            again = ground[row, column, TURN] == turn
+            mine = ground[row, column, MINE] if again else 0.0
+            covered = ground[row, column, COVERED] if again else 0.0
+            most, fresh = min(TWICE * whole, max(gain[mode, 0, row, column], whole)), min(cover, 1 - covered)
+            new = fresh * whole + AGAIN * (cover - fresh) * max(most - mine, 0.0)
+            ground[row, column, MINE], ground[row, column, COVERED] = mine + new, covered + fresh
+            ground[row, column, TURN] = turn
+            theirs = ground[row, column, THEIRS]
+            free = max(min(new, whole - mine - theirs), AGAIN * min(new, most - mine - theirs), 0.0)
+            free = free if theirs > 0 else new
             worth = discount - fading * along
             # What another drone means to see is still worth seeing sooner.
             value += free * worth + (new - free) * max(worth - ground[row, column, THEIR_DISCOUNT], 0.0)
             if claim and new > 0:
-                theirs = ground[row, column, THEIRS]
                 before = ground[row, column, THEIR_DISCOUNT]
                 ground[row, column, THEIR_DISCOUNT] = before + (max(worth, before) - before) * new / (
                     theirs + free + 1e-300
@@ -259,35 +258,88 @@ def _look(
     prospects: Prospects,
     slate: Slate,
 ) -> None:
-    """A look counts for less the nearer it is to an earlier one, past or planned."""
-    leads, state, frames, nearest = prospects.leads, slate.leads, int(slate.leads[lead, FRAMES]), 1e9
-    sx, sy, sz = 1 / flyer.length_m[0], 1 / flyer.length_m[1], 1 / flyer.length_m[2]
-    for view in range(PAST_VIEWS + frames):
-        views, k = (prospects.lead_views_m, view) if view < PAST_VIEWS else (slate.views_m, view - PAST_VIEWS)
-        dx, dy, dz = views[lead, k, 0] - x, views[lead, k, 1] - y, views[lead, k, 2] - height
-        nearest = min(nearest, (dx * sx) ** 2 + (dy * sy) ** 2 + (dz * sz) ** 2)
-    slate.views_m[lead, frames, 0], slate.views_m[lead, frames, 1], slate.views_m[lead, frames, 2] = (
-        x,
-        y,
-        height,
-    )
+    state, level = slate.leads, _level_from(flyer.heights_m, height)
+    past, seeing = int(state[lead, PAST]), prospects.lead_seeing[lead, mode, level]
+    view = past + int(state[lead, FRAMES])
     state[lead, FRAMES] += 1
-
-    level, heights_m = _level_from(flyer.heights_m, height), flyer.heights_m
-    shift = flyer.shift[mode, level]
-    if level > 0:
-        below = (heights_m[level] - height) / (heights_m[level] - heights_m[level - 1])
-        shift += below * (flyer.shift[mode, level - 1] - shift)
-    seeing = prospects.lead_seeing[lead, mode, level]
-    weight = (
-        seeing * shown * flyer.precision * min(max(NOVELTY * math.sqrt(nearest), flyer.least_novelty), 1.0)
+    added = _add_view(lead, view, x, y, height, shown, mode, flyer, prospects, slate)
+    if past:
+        added -= slate.views[lead, past - 1, KNOWN]
+    gained = (
+        seeing
+        * prospects.leads[lead, CHANCE]
+        * gain_of(prospects.lead_table, prospects.leads[lead, NEED], added)
     )
-    state[lead, WEIGHT] += weight
-    state[lead, FIRST] += weight * shift
-    state[lead, SECOND] += weight * shift * shift
-    added = separation(state[lead, WEIGHT], state[lead, FIRST], state[lead, SECOND], flyer.persistent)
-    added -= separation(leads[lead, WEIGHT], leads[lead, FIRST], leads[lead, SECOND], flyer.persistent)
-    gained = seeing * leads[lead, CHANCE] * gain_of(prospects.lead_table, leads[lead, NEED], added)
     if gained > state[lead, GAINED]:
         state[lead, VALUE] += (gained - state[lead, GAINED]) * (1 - time / flyer.horizon_s)
         state[lead, GAINED] = gained
+
+
+@entry
+def note_past(lead: int, views: NDArray, flyer: Flyer, prospects: Prospects, slate: Slate) -> None:
+    """Enter the rows of east, north, height and mode from which a lead has been seen."""
+    slate.leads[lead, PAST] = len(views)
+    for view in range(len(views)):
+        _add_view(
+            lead,
+            view,
+            views[view, 0],
+            views[view, 1],
+            views[view, 2],
+            1.0,
+            int(views[view, 3]),
+            flyer,
+            prospects,
+            slate,
+        )
+
+
+@kernel
+def _add_view(
+    lead: int,
+    view: int,
+    x: float,
+    y: float,
+    height: float,
+    shown: float,
+    mode: int,
+    flyer: Flyer,
+    prospects: Prospects,
+    slate: Slate,
+) -> float:
+    """Add a row to a lead's Cholesky factor, and return the exact separation d² of its views so far."""
+    views, factor, heights_m = slate.views, slate.factor, flyer.heights_m
+    level = _level_from(heights_m, height)
+    shift, ones = flyer.shift[mode, level], 1.0
+    if level > 0:
+        below = (heights_m[level] - height) / (heights_m[level] - heights_m[level - 1])
+        shift += below * (flyer.shift[mode, level - 1] - shift)
+    if prospects.lead_seeing[lead, mode, level] < 0.5:  # most likely blind: as good as no look
+        shown = 1e-9
+    x, y, z = x / flyer.length_m[0], y / flyer.length_m[1], height / flyer.length_m[2]
+    left = (flyer.variance + flyer.noise) / shown  # a look that may just miss the lead counts as a noisy one
+    for k in range(view):
+        apart = (views[lead, k, 0] - x) ** 2 + (views[lead, k, 1] - y) ** 2 + (views[lead, k, 2] - z) ** 2
+        term = flyer.variance * math.exp(-0.5 * apart)
+        for j in range(k):
+            term -= factor[lead, k, j] * factor[lead, view, j]
+        term *= factor[lead, k, k]  # the diagonal holds reciprocals
+        factor[lead, view, k], left = term, left - term * term
+        shift, ones = shift - term * views[lead, k, SHIFT], ones - term * views[lead, k, ONES]
+    factor[lead, view, view] = scale = 1 / math.sqrt(max(left, flyer.noise))
+    shift, ones = shift * scale, ones * scale
+    aa, ab, bb = shift * shift, shift * ones, ones * ones
+    if view:
+        aa, ab, bb = (
+            aa + views[lead, view - 1, AA],
+            ab + views[lead, view - 1, AB],
+            bb + views[lead, view - 1, BB],
+        )
+    known = (
+        separation(ab, aa, flyer.persistent)
+        if flyer.one_level
+        else aa - flyer.persistent * ab * ab / (1 + flyer.persistent * bb)
+    )
+    for column, value in enumerate((x, y, z, shift, ones, aa, ab, bb, known)):
+        views[lead, view, column] = value
+    return known

@@ -5,24 +5,29 @@ target N(d²/2, d²) of it. A target that is left with a small need is worth mos
 """
 
 import math
+from functools import cache
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 from scipy.special import expit, ndtr
 
-HALF_WORTH_NEED, WORTH_SPREAD = 3.0, 1.3  # a hit that needs this much is worth half a confirmation
+WORTH_SPREAD = 1.3  # of the need over which a hit's worth falls from most of a confirmation to little
 NEEDS, DISTANCES = 48, 48  # the table's rows and columns
 NEED_STEP, DISTANCE_STEP = 0.5, 0.25
-RETURNING = 0.6  # ground that has been seen with the precision of one pass gives 1 / (1 + this) of another
+ALL_PASSES = 1.4  # at one height give this many times the precision of one: only nearby places see a cell
 
 # The kernels allocate nothing, so they do without reference counts, which would take most of their time.
 entry = njit(cache=True, nogil=True, error_model="numpy", fastmath=True, _nrt=False)
 kernel = njit(error_model="numpy", fastmath=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
+@cache
 def gain_table(half_worth_need: float) -> NDArray:
-    """Return, by need and added distance d, the share of a target's missing worth that it can expect to gain."""
+    """Return, by need and added distance d, the share of a target's missing worth that it can expect to gain.
+
+    A hit with `half_worth_need` is worth half a confirmation.
+    """
     need, distance = np.arange(NEEDS)[:, None] * NEED_STEP, np.arange(DISTANCES) * DISTANCE_STEP
     edges = np.linspace(-4, 4, 82)
     left = (need - distance**2 / 2)[..., None] - distance[:, None] * (edges[1:] + edges[:-1]) / 2
@@ -46,16 +51,19 @@ def gain_of(table: NDArray, need: float, added: float) -> float:
 
 
 @kernel
-def separation(weight: float, first: float, second: float, persistent: float) -> float:
-    """Return d² from the sums of the looks' precisions times the shift's powers 0, 1 and 2 (Sherman-Morrison)."""
-    return second - persistent * first * first / (1.0 + persistent * weight)
+def separation(first: float, second: float, persistent: float) -> float:
+    """Return d² from the sums of the looks' precisions times their shifts, and times the squares of those.
+
+    This is the separation of one level, as in `belief.Levels`; a plain model learns a little more.
+    """
+    return second * second / (second + persistent * first * first + 1e-12)
 
 
 @kernel
-def added_by_pass(
-    weight: float, first: float, second: float, persistent: float, precision: float, shift: float
-) -> float:
+def added_by_pass(first: float, second: float, persistent: float, precision: float, shift: float) -> float:
     """Return the d² that one more pass adds, given its precision over unseen ground."""
-    new = precision * precision / (precision + RETURNING * weight)
-    after = separation(weight + new, first + new * shift, second + new * shift * shift, persistent)
-    return after - separation(weight, first, second, persistent)
+    # Looks with unlike shifts are from unlike heights, and share little of their noise.
+    likeness = (min(second, first * shift) / max(second, first * shift, 1e-12)) ** 4
+    new = max(precision - likeness * first * first / (second + 1e-12) / ALL_PASSES, 0.0)
+    after = separation(first + new * shift, second + new * shift * shift, persistent)
+    return after - separation(first, second, persistent)
