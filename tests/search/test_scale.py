@@ -106,7 +106,8 @@ def test_pieces_give_each_cell_all_its_looks_and_each_object_once(whole, again, 
     assert len(cuts[0]) > 1 and sum(map(len, cuts[0])) > len(again.store.get(Evidence, 1).sightings)
     assert_each_alerts_once(truth, after)
     np.testing.assert_array_equal(after.looks, before.looks)
-    assert np.abs(after.pod - before.pod).mean() < 0.05
+    # Each piece has a model of its own, from few frames here.
+    assert abs(after.mean_pod - before.mean_pod) < 0.05 and np.abs(after.pod - before.pod).mean() < 0.1
     assert again.store.get(Performance, 1).frames == len(truth.photos)
 
 

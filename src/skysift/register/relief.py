@@ -70,9 +70,8 @@ def measure_relief(
 ) -> Relief:
     """Sweep a surface through the band about the ground, comparing `texture` pictures at each height."""
     ground = terrain.ground_from_pixels(camera, camera.lens.lattice(LATTICE))
-    energy = _window_mean(own * own)
-    best, height, votes = np.zeros((3, *energy.shape), np.float32)
-    overlapped = np.zeros(energy.shape, bool)
+    best, height, votes = np.zeros((3, own.shape[0] // 2, own.shape[1] // 2), np.float32)
+    overlapped = np.zeros(best.shape, bool)
     for other, picture in partners:
         other = other.resized(*picture.shape[::-1])
         ends = (
@@ -84,20 +83,36 @@ def measure_relief(
         steps = int(np.clip(np.median(np.linalg.norm(ends[1] - ends[0], axis=1)[inside]), 6, 16)) + 1
         low, high = (enlarge_lattice(np.nan_to_num(end, nan=-1e4), own.shape) for end in ends)
         middle = (low[1::2, 1::2] + high[1::2, 1::2]) / 2
-        covered = ((middle > 3) & (middle < np.array(picture.shape[::-1]) - 4)).all(axis=-1)
+        covered = cv2.inRange(middle, (3, 3), (picture.shape[1] - 4, picture.shape[0] - 4))
+        if not covered.any():
+            continue
+        half, full = _windows(covered)
+        mine, low, high, counts = own[full], low[full], high[full], (covered[half] > 0).astype(np.float32)
+        energy = _window_mean(mine * mine)
         for share in np.linspace(0, 1, steps).tolist():
-            source = cv2.addWeighted(low, 1 - share, high, share, 0)
-            moved = cv2.remap(picture, source, None, cv2.INTER_LINEAR)
-            agreement = (
-                _window_mean(own * moved) / np.sqrt(_window_mean(moved * moved) * energy + 0.01) * covered
+            moved = cv2.remap(
+                picture, cv2.addWeighted(low, 1 - share, high, share, 0), None, cv2.INTER_LINEAR
             )
-            np.maximum(best, agreement, out=best)
+            agreement = _window_mean(mine * moved) / np.sqrt(_window_mean(moved * moved) * energy + 0.01)
+            agreement *= counts
+            np.maximum(best[half], agreement, out=best[half])
             vote = np.square(np.square(np.square(np.maximum(agreement - 0.3, 0.01))))
-            votes += vote
-            height += vote * (LOWEST_M + share * (HIGHEST_M - LOWEST_M))
-        overlapped |= covered
+            votes[half] += vote
+            height[half] += vote * (LOWEST_M + share * (HIGHEST_M - LOWEST_M))
+        overlapped |= covered > 0
     height = cv2.medianBlur(np.where(best > SURE, height / (votes + 1e-20), np.float32(0)), 3)
     return Relief(height, np.where(overlapped, best, np.nan))
+
+
+def _windows(covered: NDArray) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Return the part of a half-size mask that is set, with room for a window, and the same part at full size."""
+    left, top, width, height = cv2.boundingRect(covered)
+    margin, ends = WINDOW_PX // 4, ((top, top + height), (left, left + width))
+    half = tuple(
+        slice(max(low - margin, 0), min(high + margin, size))
+        for (low, high), size in zip(ends, covered.shape, strict=True)
+    )
+    return half, tuple(slice(2 * each.start, 2 * each.stop) for each in half)
 
 
 def _window_mean(values: NDArray) -> NDArray:
