@@ -1,4 +1,4 @@
-"""Train the built-in `person` detector. docs/model-cards.md gives the command and the data's sources."""
+"""Train the built-in `person` detector. docs/training.md gives the command and the data's sources."""
 
 import argparse
 import csv

@@ -1,4 +1,4 @@
-"""Train the built-in `person-thermal` detector. docs/model-cards.md gives the command and the data's source."""
+"""Train the built-in `person-thermal` detector. docs/training.md gives the command and the data's source."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Whole flights of `skysift fly` on real ArduCopter firmware, in real time. See docs/vehicles.md."""
+"""Whole flights of `skysift fly` on real ArduCopter firmware, in real time. See docs/flying.md."""
 
 import json
 import math

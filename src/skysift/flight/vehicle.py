@@ -27,7 +27,7 @@ class Telemetry:
     position_m: NDArray
     velocity_m_s: NDArray
     heading_deg: float  # clockwise from true north
-    camera_deg: tuple[float, float, float] | None  # the gimbal's yaw, pitch and roll, as in docs/frames.md
+    camera_deg: tuple[float, float, float] | None  # the gimbal's yaw, pitch and roll, as in docs/files.md
     battery: float  # the share left; NaN if unknown
     armed: bool
     mode: str  # in the autopilot's own words

@@ -1,1 +1,1 @@
-"""Projection, grid, camera, terrain, areas and coordinate formats. docs/frames.md defines every frame."""
+"""Projection, grid, camera, terrain, areas and coordinate formats. docs/files.md defines every frame."""

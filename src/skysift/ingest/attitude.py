@@ -1,4 +1,4 @@
-"""Other ways of writing where a camera points, turned into the yaw, pitch and roll of docs/frames.md."""
+"""Other ways of writing where a camera points, turned into the yaw, pitch and roll of docs/files.md."""
 
 import math
 

@@ -25,7 +25,7 @@ RANGES = {
 
 @dataclass(frozen=True)
 class Tags:
-    """A photo's stored size and its tagged pose, in the frames of docs/frames.md. None means unknown."""
+    """A photo's stored size and its tagged pose, in the frames of docs/files.md. None means unknown."""
 
     width: int
     height: int

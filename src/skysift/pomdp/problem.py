@@ -54,7 +54,7 @@ class Mode(Checked):
 
 
 class Problem(Checked):
-    """The ground, the drone and its detector. Pairs run along i, then j. docs/policy.md has each field."""
+    """The ground, the drone and its detector. Pairs run along i, then j. docs/papers.md has each field."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
