@@ -301,5 +301,5 @@ def test_the_command_goes_by_the_ending_and_checks_every_file_first(run, search,
 
 def test_a_legend_never_gives_a_chance_over_one():
     grid = Grid.covering((0, 0, 6, 6), 1.0)
-    legend = layers.probability_layer(np.full(grid.shape, 1 / grid.size), grid, many=False)[1]
+    legend = layers.probability_layers([(np.full(grid.shape, 1 / grid.size), grid)], many=False)[1]
     assert (legend.high, "1 by 1 m" in legend.title) == ("4.2%", True)

@@ -96,6 +96,8 @@ class Lead:
 
     @property
     def best(self) -> tuple[tuple[int, int], Sighting]:
+        if len(self.sightings) == 1:  # as nearly all have
+            return next(iter(self.sightings.items()))
         return max((self.unreviewed or self.sightings).items(), key=lambda item: item[1].log_ratio)
 
 
@@ -190,15 +192,25 @@ def _same_objects(old: Sequence[Sighting], new: Sequence[Sighting], size_m: floa
 
 
 def _restore_numbers(numbered: Mapping[int, Numbered], leads: Sequence[Lead]) -> None:
-    frames = {mark.frame for mark in numbered.values()}
+    # Nearly every number is still where it was given, and needs no search.
+    clearest = defaultdict(list)
+    for lead in leads:
+        for sighting in lead.sightings.values():
+            clearest[sighting.frames[0], *sighting.at[0].tolist()].append(lead)
+    claims, moved = [], {}
+    for number, mark in numbered.items():
+        if unmoved := clearest.get((mark.frame, *mark.at)):
+            claims += [(False, number, 0.0, lead) for lead in unmoved]
+        else:
+            moved[number] = mark
+    frames = {mark.frame for mark in moved.values()}
     in_frame = defaultdict(list)
     for lead in leads:
         for key, sighting in lead.sightings.items():
-            for frame, at in zip(sighting.frames, sighting.at.tolist(), strict=True):
-                if frame in frames:
+            if not frames.isdisjoint(sighting.frames):
+                for frame, at in zip(sighting.frames, sighting.at.tolist(), strict=True):
                     in_frame[frame].append((lead, at, ON_A_WEAK_ONE if key[0] == BY_EYE else ONE_OBJECT))
-    claims = []
-    for number, mark in numbered.items():
+    for number, mark in moved.items():
         for lead, (x, y), within in in_frame[mark.frame]:
             lengths = math.hypot((x - mark.at[0]) / mark.reach[0], (y - mark.at[1]) / mark.reach[1])
             if lengths < within:
