@@ -38,7 +38,8 @@ class Rival:
 
 
 def lawnmower(chart: Chart, limits: Limits, height_m: float) -> Planner:
-    return Route(limits, [mown(chart, limits, height_m)], height_m)
+    """Its lanes are a metre wider apart than it sees, which at 49 m saves one of nine."""
+    return Route(limits, [mown(chart, limits, height_m + 1)], height_m)
 
 
 RIVALS = {

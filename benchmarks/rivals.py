@@ -11,9 +11,9 @@ from scipy.special import logit
 from skysift.flight.chart import Chart
 from skysift.flight.planners.planner import Aim, Craft, Limits, Planner
 
-HIT = 0.2
+HIT = 0.1
 CLOSE_LOOKS = 2
-DETOUR_M = 40.0  # added to every distance, so that a tile's worth is not all nearness
+DETOUR_M = 100.0  # added to every distance, so that a tile's worth is not all nearness
 
 
 class Descending:

@@ -1,4 +1,4 @@
-"""The receding-horizon planner: it improves each drone's route a little at every call, given the others'."""
+"""The receding-horizon planner: it improves each drone's route a little at a time, given the others'."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,13 @@ from skysift.flight.planners.improving import BEST, DICE, MOST_AIMS, NOW, improv
 from skysift.flight.planners.planner import Aim, Craft, Limits
 from skysift.flight.planners.prospects import CELL, CHANCE, PAST_VIEWS, Prospector, Prospects
 from skysift.flight.planners.rehearsal import rehearse
-from skysift.flight.planners.valuing import LEVEL, MOST_FRAMES, Flyer, Slate, note_past, route_value
+from skysift.flight.planners.slate import Flyer, Slate
+from skysift.flight.planners.valuing import LEVEL, MODE, route_value
+from skysift.flight.planners.watching import MOST_FRAMES, note_past
 
 SPOTS = 64
-RATE_STEP = 0.1
+RATE_STEP = 0.1  # of the way from the remembered rate to the latest plan's
+FRAME_S = 1.0  # frames that come faster than this add little, and are not counted
 WORTH_FLYING = 0.005  # of the targets that a drone would pass over on fresh ground, within the horizon
 
 
@@ -24,7 +27,7 @@ class Effort:
     horizon_s: float = 100.0
     stretch: float = 2.2  # the horizon and the rest grow up to so many times, as the ground gets poorer
     rest_s: float = 4.0  # between thoughts, while no hit has changed
-    trials: int = 800  # for each drone at each call
+    trials: int = 800  # for each drone at each thought
     heat: float = 0.012
     fresh_starts: int = 3  # when it has no route worth flying, or the team has changed
     fresh_trials: int = 4000
@@ -34,16 +37,16 @@ class Horizon:
     """Its work is counted, not timed, so the same flight always gets the same routes."""
 
     def __init__(self, limits: Limits, effort: Effort | None = None) -> None:
-        self._limits, self._effort = limits, Effort(trials=1, fresh_trials=2)
+        self._limits = limits
+        self._begin(Effort(trials=1, fresh_trials=2))
+        rehearse(self, limits)
+        self._begin(effort or Effort())
+
+    def _begin(self, effort: Effort) -> None:
+        self._effort, self._rng, self._thought_s = effort, np.random.default_rng(0), -math.inf
         self._prospector: Prospector | None = None
         self._team: list[int] = []
-        self._thought_s = -math.inf
-        self._rate = math.inf  # of confirmations, for one drone, as lately planned
-        self._best_rate = 0.0
-        self._rng = np.random.default_rng(0)
-        rehearse(self, limits)
-        self._effort, self._team, self._rate = effort or Effort(), [], math.inf
-        self._best_rate = 0.0
+        self._rate, self._best_rate = math.inf, 0.0  # of confirmations, for one drone, as planned
 
     def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> list[list[Aim]]:
         prospector, numbers = self._prospector, [craft.number for craft in crafts]
@@ -62,17 +65,17 @@ class Horizon:
         return min(max(0.7 * self._best_rate / (self._rate + 1e-300), 1.0), self._effort.stretch)
 
     def _think(self, prospector: Prospector, crafts: Sequence[Craft], changed: bool) -> list[list[Aim]]:
-        chart, effort = prospector.chart, self._effort
+        effort = self._effort
         everything = prospector.prospects(self._rate)
         places_m = self._limits.airspace.nearest(np.array([craft.place_m for craft in crafts], float))
-        best = _best_ground(everything)
-        drawn = [self._spots(everything, best, place_m) for place_m in places_m]
+        best = _best_ground(everything) * prospector.in_sight
+        drawn = [self._spots(prospector, everything, best, place_m) for place_m in places_m]
         horizon_s = self._stretch * effort.horizon_s + max(
             self._wait_s(s, p) for s, p in zip(drawn, places_m, strict=True)
         )
         flyers = [self._flyer(prospector, *each, horizon_s) for each in zip(crafts, places_m, strict=True)]
         routes = [self._rows(prospector, *each) for each in zip(crafts, places_m, strict=True)]
-        least = WORTH_FLYING * min(prospector.fresh_rate * effort.horizon_s, chart.prior.sum())
+        least = WORTH_FLYING * min(prospector.fresh_rate * effort.horizon_s, prospector.total)
         for turn, flyer in enumerate(flyers):
             prospects = everything.near(places_m[turn], horizon_s * flyer.speed_m_s)
             slate = _slate(prospector, prospects, flyer)
@@ -106,17 +109,16 @@ class Horizon:
         value, count = improve(routes, len(route), heat, self._rng.random((trials, DICE)), *setting)
         return value, routes[BEST, :count]
 
-    def _spots(self, prospects: Prospects, best: NDArray, place_m: NDArray) -> NDArray:
+    def _spots(
+        self, prospector: Prospector, prospects: Prospects, best: NDArray, place_m: NDArray
+    ) -> NDArray:
         """Draw places to visit, each with the level and mode that gain most from a metre of lane there."""
-        assert self._prospector is not None
-        (_, levels, rows, columns), block_m = prospects.gain.shape, prospects.block_m
-        east_m = prospects.west_m + (np.arange(columns) + 0.5) * block_m
-        north_m = prospects.south_m + (np.arange(rows) + 0.5) * block_m
+        (_, levels, _, columns), east_m, north_m = prospects.gain.shape, prospector.east_m, prospector.north_m
         reach_m = self._effort.horizon_s * self._limits.speed_m_s / 3
         away = ((east_m - place_m[0]) ** 2 + (north_m[:, None] - place_m[1]) ** 2) / reach_m**2
         weights = np.cumsum((best / (1 + away)) ** 2 + 1e-200)
         row, column = np.divmod(np.searchsorted(weights, self._rng.random(SPOTS) * weights[-1]), columns)
-        lanes = prospects.gain[:, :, row, column] * self._prospector.passes.heights_m[:, None]
+        lanes = prospects.gain[:, :, row, column] * prospector.passes.heights_m[:, None]
         mode, level = np.divmod(lanes.reshape(-1, SPOTS).argmax(axis=0), levels)
         places_m = self._limits.airspace.nearest(np.column_stack([east_m[column], north_m[row]]))
         return np.column_stack([places_m, level, mode, np.zeros(SPOTS)])
@@ -132,6 +134,7 @@ class Horizon:
     def _rows(self, prospector: Prospector, craft: Craft, place_m: NDArray) -> NDArray:
         rows = np.array(craft.route, float).reshape(-1, 5)
         rows[:, LEVEL] = np.abs(rows[:, LEVEL, None] - prospector.passes.heights_m).argmin(axis=1)
+        rows[:, MODE] = rows[:, MODE].clip(max=len(prospector.sensing.modes) - 1)
         return self._legal(rows, place_m)
 
     def _legal(self, rows: NDArray, place_m: NDArray) -> NDArray:
@@ -165,7 +168,7 @@ class Horizon:
             empty.variance,
             empty.noise,
         )
-        intervals_s = np.array([mode.interval_s for mode in sensing.modes], float)
+        intervals_s = np.array([max(mode.interval_s, FRAME_S) for mode in sensing.modes], float)
         finite = (min(float(number), 1e9) for number in numbers)  # the kernels know no infinity
         return Flyer._make(
             [

@@ -5,7 +5,8 @@ import math
 from numpy.typing import NDArray
 
 from skysift.flight.planners.prospects import EAST, NORTH, Prospects
-from skysift.flight.planners.valuing import LEVEL, MODE, STOP, Flyer, Slate, route_value
+from skysift.flight.planners.slate import Flyer, Slate
+from skysift.flight.planners.valuing import LEVEL, MODE, STOP, route_value
 from skysift.flight.planners.worth import entry, kernel
 from skysift.plan.sweep import meets_wall
 
@@ -30,7 +31,8 @@ def improve(
 
     `heat` is a share of the value. `spots` are rows like a route's, drawn from the ground that is worth seeing.
     """
-    now, trial, claim = routes[NOW], routes[TRIAL], len(dice) < 0
+    now, trial = routes[NOW], routes[TRIAL]
+    claim = len(dice) < 0  # a literal False would compile `route_value` a second time
     value, count = route_value(now, count, flyer, prospects, slate, claim)
     best_value, best_count = value, count
     _copy(now, 0, routes[BEST], 0, count)

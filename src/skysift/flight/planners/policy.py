@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from skysift.errors import InputError
 from skysift.flight.chart import Chart, Look
+from skysift.flight.planners.ground import to_search
 from skysift.flight.planners.planner import Aim, Craft, Limits
 from skysift.pomdp.policy import Policy
 from skysift.pomdp.problem import Mode, Problem
@@ -114,7 +115,7 @@ def problem_for(chart: Chart, limits: Limits) -> Problem:
     """Return the search of the likeliest ground that a grid can hold, with error rates from the chart's sensing."""
     sensing, grid, slope = chart.sensing, chart.grid, 2 * min(chart.sensing.half_view)
     places_m = grid.centres_m()
-    size_m = np.ptp(places_m[chart.prior > 0.01 * chart.prior.mean()], axis=0) + grid.cell_m
+    size_m = np.ptp(places_m[to_search(chart.prior)], axis=0) + grid.cell_m
     low_m = max(min(size_m.max() / MOST_SIDE / slope, limits.highest_m / 2), limits.lowest_m)
     cell_m, cells = slope * low_m, np.ceil(size_m / (slope * low_m) - 1e-6).clip(1, MOST_SIDE).astype(int)
     widths = np.arange(1, min(int(limits.highest_m / low_m + 1e-6), MOST_LEVELS) + 1)

@@ -4,18 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from skysift.flight.chart import CONFIRMED, Chart
+from skysift.flight.planners.ground import SPIKE_LIFT, usual_prior
 from skysift.flight.planners.passes import Passes
 from skysift.flight.planners.planner import Limits
-from skysift.flight.planners.worth import (
-    added_by_pass,
-    entry,
-    gain_of,
-    gain_table,
-)
+from skysift.flight.planners.worth import added_by_pass, entry, gain_of, gain_table
 
 BLOCKS_A_SWATH = 3.5
 LEAD_CHANCE, LEAD_LIFT = 0.025, 10.0  # a lead is this likely, and this many times as likely as the mean prior
@@ -26,12 +23,10 @@ CLOSE, CLOSE_S = 1.3, 5.0  # from within so many times the floor, for so long
 # However small the prior, a cell whose own looks give this log ratio is found: an operator is looking at it by then.
 PLAIN_PROOF, ROBUST_PROOF = 12.0, 7.0
 ALERT_NEED, ALERT_S = 3.0, 20.0  # a close look at an alert is worth this much sweeping of the best ground
-VISIT_S = (
-    9.0  # lost in going down to a hit. The poorer the ground that is left, the weaker a hit that repays it
-)
+VISIT_S = 9.0  # lost in going down to a hit: the poorer the ground, the weaker a hit that repays it
 PLAIN_HALF_WORTH, ROBUST_HALF_WORTH = (2.5, 5.5), (2.5, 3.5)  # the range of the need that is worth half
 LEAD_HALF_WORTH = 1.0  # a route pays for its own visits to leads
-NEWS_NEED, NEWS_STEP = 5.0, 0.5
+NEWS_NEED, NEWS_STEP = 5.0, 0.5  # a need below this, that moves by this much, is news
 EAST, NORTH, CHANCE, NEED, CELL = range(5)  # a lead's columns
 _CONFIRMED = float(logit(CONFIRMED))
 
@@ -67,14 +62,20 @@ class Prospector:
         self._need = np.full(grid.size, NEWS_NEED)
         self._views_m = np.empty((0, 4))  # each look's east, north, height and mode
         self._seen_by: dict[int, tuple[int, list[int]]] = {}  # a lead's looks, among the first so many
-        # The mean prior of the ground that counts: that beside the area is next to nothing.
-        counts = chart.prior > 0.01 * chart.prior.mean()
-        mean = float(chart.prior[counts].mean()) if counts.any() else 0.0
+        mean = usual_prior(chart.prior)
         self._lead_log_odds = logit(min(max(LEAD_CHANCE, LEAD_LIFT * mean), 0.5))
         self._usual_goal = min(logit(max(mean, 1e-300)) + proof, _CONFIRMED)
         self._half_worth = ROBUST_HALF_WORTH if model.robust else PLAIN_HALF_WORTH
         self._sweep_m2_s = swath_m * limits.speed_m_s
         self.fresh_rate = mean / grid.cell_m**2 * self._sweep_m2_s  # of targets flown over, a second
+        self.total = float(np.minimum(chart.prior, SPIKE_LIFT * mean).sum())
+        # The middles of the blocks' columns and rows, and which blocks can be seen from the airspace.
+        self.east_m, self.north_m = (
+            edge_m + (np.arange(count) + 0.5) * (self._side * grid.cell_m)
+            for edge_m, count in zip(grid.bounds_m[:2], self._shape[::-1], strict=True)
+        )
+        sight = limits.airspace.shape.buffer(self.sensing.half_view[0] * limits.lowest_m)
+        self.in_sight = shapely.contains_xy(sight, self.east_m, self.north_m[:, None])
 
     def has_news(self) -> bool:
         """Whether, since this was last true, a hit has appeared or gone, or its odds have moved much."""
@@ -102,13 +103,18 @@ class Prospector:
         gain, persistent = np.zeros((*passes.shift.shape, *self._shape)), self.sensing.model.empty.persistent
         total, seeing = np.zeros(len(cells)), np.zeros((len(cells), *passes.shift.shape))
         for case in chart.belief.suppositions(range(len(self.sensing.modes))):
-            sees, precision, shift = (
-                passes.seeing(case.visibilities),
-                case.levels.precision,
-                case.levels.shift,
-            )
+            sees, levels = passes.seeing(case.visibilities), case.levels
             blocks = np.zeros((*self._shape, 4))
-            _pool(case.log_odds, self._goal, precision, shift, apart, grid.columns, self._side, blocks)
+            _pool(
+                case.log_odds,
+                self._goal,
+                levels.precision,
+                levels.shift,
+                apart,
+                grid.columns,
+                self._side,
+                blocks,
+            )
             chances = case.chance * sees * passes.share
             _add_gains(blocks, chances, passes.precision, passes.shift, persistent, table, gain)
             chance = case.chance * expit(case.log_odds[cells]) + 1e-300

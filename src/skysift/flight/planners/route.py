@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from skysift.flight.chart import Chart
+from skysift.flight.planners.ground import to_search
 from skysift.flight.planners.planner import Aim, Craft, Limits
 from skysift.plan.airspace import polygons
 from skysift.plan.lines import along, distances_m
 from skysift.plan.patterns import lawnmower
 
-LEAST_SHARE = 0.01  # of the mean prior: ground with less is not mown
 THERE_S = 3.0  # a drone that is this near its last aim has reached it
 
 
@@ -91,7 +91,7 @@ def mown(chart: Chart, limits: Limits, height_m: float) -> NDArray:
 def _ground(chart: Chart, block_m: float) -> Geometry:
     """Blocks keep the outline simple where the prior is speckled."""
     grid, side = chart.grid, max(int(block_m / chart.grid.cell_m), 1)
-    wanted = (chart.prior > LEAST_SHARE * chart.prior.mean()).reshape(grid.shape)
+    wanted = to_search(chart.prior).reshape(grid.shape)
     for axis, size in enumerate(grid.shape):
         wanted = np.logical_or.reduceat(wanted, np.arange(0, size, side), axis=axis)
     row, column = np.nonzero(np.diff(wanted, prepend=False, append=False))

@@ -5,73 +5,35 @@ a frame at a time. Whatever the route or another drone's has already taken is no
 """
 
 import math
-from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from skysift.flight.planners.prospects import (
-    CHANCE,
-    EAST,
-    NEED,
-    NORTH,
-    Prospects,
+from skysift.flight.planners.prospects import Prospects
+from skysift.flight.planners.slate import (
+    CLAIMED,
+    COVERED,
+    FRAMES,
+    GAINED,
+    MINE,
+    THEIR_DISCOUNT,
+    THEIRS,
+    TURN,
+    VALUE,
+    Flyer,
+    Slate,
+    level_from,
 )
-from skysift.flight.planners.worth import entry, gain_of, kernel, separation
+from skysift.flight.planners.watching import watch
+from skysift.flight.planners.worth import entry, kernel
 
 LEVEL, MODE, STOP = 2, 3, 4  # a route's columns, after east and north
-TWICE = (
-    1.25  # all the passes of one route gain at most this many times what one does, or what the lowest would
-)
+TWICE = 1.25  # a route's passes gain at most this many times what one does, and no more than the lowest
 AGAIN = 0.55  # of what is then left, a second pass gains this share: the rest is hits, visited anyway
 AHEAD = 0.5  # ground gives its gain this share of the way from the camera to the picture's front edge
 AIM_S = 0.1  # charged for each aim, so that a route keeps none that it does not need
 STOP_INTERVALS = 0.75  # the wait for a look at a stop
 RAMP_S = 2.5  # a climb is valued in level pieces this long
-EDGE_M = 1.5  # a lead is counted on only this far inside a picture
 HOME_FACTOR, HOME_SPARE_S = 1.25, 6.0  # the guard turns a drone back this early
-MOST_FRAMES = 12  # of one lead, in one route
-MINE, COVERED, TURN, THEIRS, THEIR_DISCOUNT = range(5)  # the columns of `Slate.ground`
-GAINED, VALUE, FRAMES, CLAIMED, PAST = range(5)  # of `Slate.leads`
-SHIFT, ONES, AA, AB, BB, KNOWN = range(3, 9)  # of `Slate.views`, after the place
-
-
-class Flyer(NamedTuple):
-    """One drone and its camera."""
-
-    east_m: float
-    north_m: float
-    height_m: float
-    east_m_s: float
-    north_m_s: float
-    home_east_m: float
-    home_north_m: float
-    search_s: float
-    battery_s: float
-    horizon_s: float  # the discount falls in a straight line, to nothing at this time
-    speed_m_s: float
-    climb_m_s: float
-    descent_m_s: float
-    acceleration_m_s2: float
-    half_across: float
-    half_along: float
-    persistent: float
-    variance: float
-    noise: float
-    one_level: bool  # a robust model learns nothing from how a score changes with height
-    length_m: tuple[float, float, float]
-    heights_m: NDArray  # (levels,)
-    shift: NDArray  # (modes, levels)
-    intervals_s: NDArray  # (modes,)
-
-
-class Slate(NamedTuple):
-    """Working space, which also holds the other drones' claims."""
-
-    ground: NDArray  # (rows, columns, 5)
-    leads: NDArray  # (leads, 5)
-    views: NDArray  # (leads, views, 9) past, then planned: the whitened shift and 1, their running products, and d²
-    factor: NDArray  # (leads, views, views) the Cholesky factor of those views' covariance, less its persistent term
-    turn: NDArray  # (1,) counts routes, so that `ground` need not be wiped for each
 
 
 @entry
@@ -124,7 +86,7 @@ def route_value(
                 value += _sweep(
                     x, y, ux, uy, pace * seconds, middle, mode, now, flyer, prospects, slate, claim
                 )
-            _watch(x, y, ux, uy, pace, height, rise, mode, now, until, flyer, prospects, slate)
+            watch(x, y, ux, uy, pace, height, rise, mode, now, until, flyer, prospects, slate)
             x, y, height, now = (
                 x + ux * pace * seconds,
                 y + uy * pace * seconds,
@@ -139,15 +101,6 @@ def route_value(
         if claim:
             slate.leads[lead, CLAIMED] += more
     return value, used
-
-
-@kernel
-def _level_from(heights_m: NDArray, height: float) -> int:
-    """Return the level at or next above a height: one below it might see where this is blind."""
-    level = 0
-    while level < len(heights_m) - 1 and heights_m[level] < height - 0.5:
-        level += 1
-    return level
 
 
 @kernel
@@ -167,7 +120,7 @@ def _sweep(
 ) -> float:
     """Return the value of a level lane. Lengths are in blocks here, and a block's centre is a whole number."""
     gain, ground, turn, block = prospects.gain, slate.ground, slate.turn[0], prospects.block_m
-    level, ahead = _level_from(flyer.heights_m, height), AHEAD * flyer.half_along * height
+    level, ahead = level_from(flyer.heights_m, height), AHEAD * flyer.half_along * height
     x, y = (
         (x + ahead * ux - prospects.west_m) / block - 0.5,
         (y + ahead * uy - prospects.south_m) / block - 0.5,
@@ -206,140 +159,3 @@ def _sweep(
                 )
                 ground[row, column, THEIRS] = theirs + free
     return value
-
-
-@kernel
-def _watch(
-    x: float,
-    y: float,
-    ux: float,
-    uy: float,
-    pace: float,
-    height: float,
-    rise: float,
-    mode: int,
-    now: float,
-    until: float,
-    flyer: Flyer,
-    prospects: Prospects,
-    slate: Slate,
-) -> None:
-    """Give each lead the frames of a straight piece of flight that show it."""
-    leads, state, interval = prospects.leads, slate.leads, flyer.intervals_s[mode]
-    top = max(height, height + rise * (until - now))
-    for lead in range(len(leads)):
-        dx, dy = leads[lead, EAST] - x, leads[lead, NORTH] - y
-        along, across = dx * ux + dy * uy, abs(dy * ux - dx * uy)
-        if across > flyer.half_across * top or along < -flyer.half_along * top:
-            continue
-        first = now + max(along - flyer.half_along * top, 0.0) / max(pace, 1e-6)
-        time = math.ceil(first / interval + 1e-6) * interval
-        while time <= until and state[lead, FRAMES] < MOST_FRAMES:
-            flown, up = pace * (time - now), height + rise * (time - now)
-            if flown - along > flyer.half_along * top:
-                break
-            inside = min(flyer.half_across * up - across, flyer.half_along * up - abs(along - flown))
-            if inside > 0:
-                shown = min(inside / EDGE_M, 1.0)
-                _look(lead, x + ux * flown, y + uy * flown, up, shown, mode, time, flyer, prospects, slate)
-            time += interval
-
-
-@kernel
-def _look(
-    lead: int,
-    x: float,
-    y: float,
-    height: float,
-    shown: float,
-    mode: int,
-    time: float,
-    flyer: Flyer,
-    prospects: Prospects,
-    slate: Slate,
-) -> None:
-    state, level = slate.leads, _level_from(flyer.heights_m, height)
-    past, seeing = int(state[lead, PAST]), prospects.lead_seeing[lead, mode, level]
-    view = past + int(state[lead, FRAMES])
-    state[lead, FRAMES] += 1
-    added = _add_view(lead, view, x, y, height, shown, mode, flyer, prospects, slate)
-    if past:
-        added -= slate.views[lead, past - 1, KNOWN]
-    gained = (
-        seeing
-        * prospects.leads[lead, CHANCE]
-        * gain_of(prospects.lead_table, prospects.leads[lead, NEED], added)
-    )
-    if gained > state[lead, GAINED]:
-        state[lead, VALUE] += (gained - state[lead, GAINED]) * (1 - time / flyer.horizon_s)
-        state[lead, GAINED] = gained
-
-
-@entry
-def note_past(lead: int, views: NDArray, flyer: Flyer, prospects: Prospects, slate: Slate) -> None:
-    """Enter the rows of east, north, height and mode from which a lead has been seen."""
-    slate.leads[lead, PAST] = len(views)
-    for view in range(len(views)):
-        _add_view(
-            lead,
-            view,
-            views[view, 0],
-            views[view, 1],
-            views[view, 2],
-            1.0,
-            int(views[view, 3]),
-            flyer,
-            prospects,
-            slate,
-        )
-
-
-@kernel
-def _add_view(
-    lead: int,
-    view: int,
-    x: float,
-    y: float,
-    height: float,
-    shown: float,
-    mode: int,
-    flyer: Flyer,
-    prospects: Prospects,
-    slate: Slate,
-) -> float:
-    """Add a row to a lead's Cholesky factor, and return the exact separation d² of its views so far."""
-    views, factor, heights_m = slate.views, slate.factor, flyer.heights_m
-    level = _level_from(heights_m, height)
-    shift, ones = flyer.shift[mode, level], 1.0
-    if level > 0:
-        below = (heights_m[level] - height) / (heights_m[level] - heights_m[level - 1])
-        shift += below * (flyer.shift[mode, level - 1] - shift)
-    if prospects.lead_seeing[lead, mode, level] < 0.5:  # most likely blind: as good as no look
-        shown = 1e-9
-    x, y, z = x / flyer.length_m[0], y / flyer.length_m[1], height / flyer.length_m[2]
-    left = (flyer.variance + flyer.noise) / shown  # a look that may just miss the lead counts as a noisy one
-    for k in range(view):
-        apart = (views[lead, k, 0] - x) ** 2 + (views[lead, k, 1] - y) ** 2 + (views[lead, k, 2] - z) ** 2
-        term = flyer.variance * math.exp(-0.5 * apart)
-        for j in range(k):
-            term -= factor[lead, k, j] * factor[lead, view, j]
-        term *= factor[lead, k, k]  # the diagonal holds reciprocals
-        factor[lead, view, k], left = term, left - term * term
-        shift, ones = shift - term * views[lead, k, SHIFT], ones - term * views[lead, k, ONES]
-    factor[lead, view, view] = scale = 1 / math.sqrt(max(left, flyer.noise))
-    shift, ones = shift * scale, ones * scale
-    aa, ab, bb = shift * shift, shift * ones, ones * ones
-    if view:
-        aa, ab, bb = (
-            aa + views[lead, view - 1, AA],
-            ab + views[lead, view - 1, AB],
-            bb + views[lead, view - 1, BB],
-        )
-    known = (
-        separation(ab, aa, flyer.persistent)
-        if flyer.one_level
-        else aa - flyer.persistent * ab * ab / (1 + flyer.persistent * bb)
-    )
-    for column, value in enumerate((x, y, z, shift, ones, aa, ab, bb, known)):
-        views[lead, view, column] = value
-    return known
