@@ -63,9 +63,9 @@ def _finish_flight(
     store: Store, flight: int, projection: Projection, crew: Crew, reread: Reread | None
 ) -> None:
     if (settings := store.get(Settings)).detector == SCORES:
-        ground, evidence, performance = fuse_scores(store, flight, settings.top)
-        store.put(ground, flight)
-        _keep(store, flight, ground, evidence, performance, crew)
+        exact, evidence, performance = fuse_scores(store, flight, settings.top)
+        store.put(exact, flight)
+        _keep(store, flight, exact, evidence, performance, crew)
         return
     if (ground := store.find(Ground, flight)) is None:
         ground = place_flight(store, flight, projection, crew)
