@@ -5,6 +5,7 @@ the frames, cells, mosaics and candidates are as many as in such a search.
 """
 
 import argparse
+import os
 import shutil
 import tempfile
 import time
@@ -184,6 +185,7 @@ def main():
         if not (built / "large").exists():
             build(built)
         describe(shutil.copytree(built / "large", folder))
+        os.sync()  # else the first verdicts wait for that copy to reach the disk
         with chromium() as browser:
             starts_s = np.transpose([start_s(browser, folder) for _ in range(STARTS)])
             for name, each in zip(("a usable page", "the whole map"), starts_s, strict=True):
