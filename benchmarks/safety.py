@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from skysift.flight.planners.choice import choose_planner
 
 from skysift.errors import SearchError
 from skysift.flight.chart import Chart
@@ -23,6 +22,7 @@ from skysift.flight.fence import APRON_M, for_every_home, with_apron
 from skysift.flight.guard import Guard
 from skysift.flight.loop import Flight, Terms
 from skysift.flight.orders import Order, Word
+from skysift.flight.planners.choice import choose_planner
 from skysift.flight.planners.planner import Aim
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
@@ -83,7 +83,7 @@ class Scene:
         self.above: set[Airframe] = set()
         self.wild = self.raises = self.full = False
         self._build()
-        self.due = sorted((rng.uniform(3, 100), index, f) for index, f in enumerate(self.verdict.faults))
+        self.due = sorted((rng.uniform(3, 75), index, f) for index, f in enumerate(self.verdict.faults))
         self.undo: list = []
 
     def ground_m(self, places_m):
@@ -113,7 +113,7 @@ class Scene:
             for number, vehicle in enumerate(self.vehicles, 1)
         ]
         self.planner = choose_planner("horizon", chart, guard.limits, drones=len(self.frames))
-        terms = Terms(search_s=130, tick_s=STEP_S)
+        terms = Terms(search_s=90, tick_s=STEP_S)
         self.flight = Flight(self.vehicles, self.eyes, chart, self, guard, ORIGIN, self.clock, terms)
         homes = shapely.points(self.homes_m)
         ways = shapely.multilinestrings(shapely.shortest_line(homes, self.area.buffer(-APRON_M)))

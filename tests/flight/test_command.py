@@ -8,11 +8,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 import rasterio
+import shapely
 
 from skysift import Search
 from skysift.errors import SearchError
 from skysift.flight.orders import Order, Word
+from skysift.search.options import Options
 from skysift.sim.trial import ORIGIN
+from skysift.sim.wire import WireVehicle
+from skysift.sim.wire_radio import Radio
 from skysift.sim.world import GRID, World
 from skysift.workflows.fly_request import FlyRequest
 from skysift.workflows.flying import open_flight
@@ -70,6 +74,24 @@ def test_a_simulated_flight_adds_nothing_to_a_real_search(run, search_folder):
     before = stored()
     assert fly(run, search_folder, "--seconds", 8)["search"] == str(search_folder / "rehearsal")
     assert stored() == before
+
+
+@pytest.mark.parametrize("armed", [False, True])
+def test_a_flights_area_fences_it_and_leaves_the_search_as_it_was(search_folder, tmp_path, armed):
+    with Search.open(search_folder) as search:
+        before = search.assess()
+    lat, lon = before.candidates[0].lat + 0.0005, before.candidates[0].lon
+    (area := tmp_path / "area.geojson").write_text(shapely.to_geojson(shapely.Point(lon, lat).buffer(0.0003)))
+    (photos := tmp_path / "photos").mkdir()
+    mock, options = WireVehicle("ardupilot", (lat, lon, 500.0), Radio()), Options(area=area, expected=3)
+    request = FlyRequest(search_folder, (mock.radio.url,), cameras=(str(photos),), flat=True, options=options)
+    with mock.running(), open_flight(request) as session:
+        assert 0.2 < session.flight.guard.site.airspace.shape.area / 1e4 < 0.3
+        if armed:
+            session.flight.terms.on_start()
+    with Search.open(search_folder) as search:
+        after = search.assess()
+    assert (after.prior, after.expected) == (before.prior, 3 if armed else None)
 
 
 def test_a_flight_that_dies_keeps_its_frames_and_the_stored_map_is_the_live_one(tmp_path):

@@ -5,16 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 from numpy.testing import assert_allclose
 
 from benchmarks.safety import FAULTS, Scene
 from skysift.errors import InputError
+from skysift.flight.advice import advise
 from skysift.flight.battery import Battery
 from skysift.flight.chart import Chart
 from skysift.flight.loop import Flight, Terms
 from skysift.flight.orders import Order, Phase, Word
 from skysift.flight.planners.planner import Aim
 from skysift.flight.status import status_of
+from skysift.plan.site import Site
 from skysift.sim.airframe import Autopilot
 from skysift.sim.eye import ScoreEye
 from skysift.sim.trial import ORIGIN, guard_of, squadron
@@ -156,6 +159,7 @@ def test_the_pilot_keeps_the_drone_until_it_is_handed_back(flying):
     flying.eyes[0].dead, flying.frame.battery = False, 0.9
     flying.drone.battery = Battery(1500, 0.2)
     assert flying.tell(Word.RESUME, 2).frame.mode == Autopilot.GUIDED
+    assert flying.drone.phase == Phase.HOMING  # as it was told meanwhile
     assert np.linalg.norm(flying.frame.velocity_m_s) > 7
 
 
@@ -180,6 +184,7 @@ def test_a_camera_that_comes_back_resumes_and_one_that_does_not_returns(flying):
     assert flying.wait(1).drone.phase == Phase.SEARCHING
     flying.eyes[0].dead = True
     assert flying.comes_home() and flying.flight.flight_s < 90
+    assert flying.flight.troubles == ["Drone 1: its camera sends no frames."]
 
 
 @pytest.mark.parametrize("aims", [None, (Aim(math.nan, 0, 40),)])
@@ -228,6 +233,38 @@ def test_watching_sends_nothing_but_maps_and_suggests():
         rig.flight.order(Order(Word.HOLD))
     rig.tell(Word.RETURN).flight.run()
     assert rig.frame.armed and rig.frame.mode == Autopilot.LOITER
+
+
+def test_a_watched_drone_that_falls_silent_or_leaves_the_map_is_told_of():
+    rig = Rig(watch_only=True)
+    rig.frame.armed, rig.frame.goals_m = True, [np.array([-60.0, 0, 40])]
+    assert "off the live map" in rig.wait(15).flight.events[-1][1]
+    rig.vehicles[0].is_heard = False
+    assert "not being heard" in rig.wait(8).flight.events[-1][1]
+    assert not status_of(rig.flight).drones[0].advice
+
+
+def test_advice_never_leads_through_a_no_fly_zone():
+    zone = shapely.box(-25, 100, -15, 400)
+    site = Site(np.zeros(2), (-10, -10, 400, 400), no_fly=zone)
+    assert "no-fly zone lies between" in advise(site, np.array([-70.0, 200]), [Aim(130, 200, 50)])
+    site = Site(np.zeros(2), (-200, -10, 400, 400), no_fly=zone)
+    bearing = int(advise(site, np.array([-190.0, 200]), [Aim(130, 200, 50)]).split("bearing of ")[1][:3])
+    assert 120 < bearing < 130  # to the zone's southern end
+
+
+def test_a_drone_that_disarms_in_the_air_has_not_landed(flying):
+    flying.frame.armed = False
+    flying.flight.run()
+    assert not flying.flight.landed and "disarmed 40 m up" in flying.flight.troubles[0]
+    assert "It was last at 46.57" in flying.flight.events[-1][1]
+
+
+def test_each_go_counts_and_the_time_limit_ends_a_hold():
+    rig = Rig(Aim(0, 300, 40), Aim(300, 0, 40), search_s=20)
+    rig.flight.order(Order(Word.GO, 1))
+    assert all(vehicle.airframe.armed for vehicle in rig.tell(Word.GO, 12, drone=2).vehicles)
+    assert rig.tell(Word.HOLD).comes_home() and rig.flight.flight_s < 60 and not rig.flight.troubles
 
 
 def test_a_mission_is_held_for_a_dead_camera_and_then_goes_on():

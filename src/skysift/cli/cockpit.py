@@ -3,11 +3,13 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from io import BytesIO
 from queue import SimpleQueue
 from threading import Thread
 
 from skysift.cli.show import warn
 from skysift.errors import InputError, SkysiftError
+from skysift.flight.drone import STALE_S
 from skysift.flight.loop import UNCHECKED
 from skysift.flight.orders import DroneStatus, Order, Phase, Status, Word
 from skysift.workflows.fly_session import Flown, Session
@@ -37,9 +39,10 @@ def operate(session: Session, go: bool, typed: bool) -> Flown:
                 session.order(Order(Word.RETURN))
                 raise
     cockpit.show(session.status())
-    if cockpit.refusal:
-        raise SkysiftError(cockpit.refusal)
-    return running.result()
+    flown = running.result()
+    if session.flight.started_s is None:
+        raise SkysiftError(cockpit.refusal or "Nothing flew, so the search is as it was.")
+    return flown
 
 
 class _Cockpit:
@@ -103,11 +106,17 @@ class _Cockpit:
         Thread(target=self._read_lines, daemon=True).start()
 
     def _read_lines(self) -> None:
-        # Unbuffered, so that no lock is held on a stream that the interpreter closes at exit.
-        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stream:
-            for line in stream:
-                self.lines.put(line.decode(errors="replace"))
-        self.lines.put(None)
+        try:
+            # Unbuffered, so that no lock is held on a stream that the interpreter closes at exit.
+            with (
+                open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)
+                if sys.stdin
+                else BytesIO() as stream
+            ):
+                for line in stream:
+                    self.lines.put(line.decode(errors="replace"))
+        finally:
+            self.lines.put(None)
 
     def _obey(self, line: str | None) -> None:
         if line is None:
@@ -135,6 +144,7 @@ def _clock(time_s: float) -> str:
 def _where(drone: DroneStatus) -> str:
     lat, lon, height_m = drone.place
     facts = [f"Drone {drone.number}, {drone.phase}: {lat:.5f}, {lon:.5f}, {height_m:.0f} m up"]
+    facts += [f"that was {drone.silent_s:.0f} s ago"] * (drone.silent_s > STALE_S)
     facts += [] if drone.battery is None else [f"battery {drone.battery:.0%}"]
     facts += [drone.camera] if drone.camera else []
     return "; ".join([*facts, *filter(None, [drone.advice])]) + "."

@@ -146,6 +146,6 @@ def fly(
         if assessment:
             show_search(session.folder, assessment)
     if flown.failure:
-        raise SkysiftError(f"The search was cut short. {flown.failure}")
+        raise SkysiftError(f"Something went wrong in flight. {flown.failure}")
     if not (flown.landed or watch_only):
         raise SkysiftError("A drone was not seen to land. It was left to its pilot or its own return.")

@@ -10,19 +10,22 @@ from shapely import Geometry
 
 from skysift.flight.battery import Battery
 from skysift.flight.chart import Eye
+from skysift.flight.course import THERE_M, Course, Headway
 from skysift.flight.guard import AHEAD_S, SLACK_M, Guard
 from skysift.flight.orders import Phase
-from skysift.flight.planners.planner import Aim, Craft
+from skysift.flight.planners.planner import Craft
 from skysift.flight.vehicle import Vehicle
 
 STALE_S, LOST_S, GONE_S = 2.0, 6.0, 600.0  # without a position: stop, return, and wait no longer
 CAMERA_S = 15.0  # that a drone waits for its camera
 TAKE_OFF_S = 30.0  # to arm and leave the ground
-STUCK_S, WALLED_S = 10.0, 30.0  # without getting nearer: give up an aim, and have the autopilot return
+WALLED_S = 30.0  # without getting nearer home, before the autopilot is told to return
 IDLE_S = 60.0  # in one place while searching
-THERE_M = 1.5
+AT_REST_M_S = 1.5
+FALL_M = 10.0  # more than a barometer drifts
 LOOKING_FROM_M = 10.0  # lower frames show the launch site, and a lens that is out of focus
 GUIDED = (Phase.SEARCHING, Phase.HOLDING, Phase.MANUAL, Phase.HOMING)
+WORKING = (Phase.CLIMBING, Phase.SEARCHING, Phase.MISSION, Phase.HOLDING, Phase.MANUAL)
 NOT_OURS = (Phase.READY, Phase.PILOT, Phase.WATCHED, Phase.LANDED)
 
 
@@ -40,19 +43,18 @@ class Drone:
         self.state, self.phase, self.reason = vehicle.telemetry(), Phase.READY, ""
         self.battery = Battery(60 * guard.aircraft.minutes, guard.reserve)
         self.task = Phase.SEARCHING  # or its mission
-        self.route: list[Aim] = []
         self.mode = 0
         self.track = [self.state.position_m]
-        self.has_flown = False
-        self.looked_s = -math.inf
-        self._passing_m = max(guard.aircraft.speed_m_s * tick_s + guard.braking_m / 2, THERE_M)
+        self.has_flown = self.fell = False
+        self.trouble = self.advice = ""  # why it gave up its search; where its pilot should fly
+        self.course = Course(max(guard.aircraft.speed_m_s * tick_s + guard.braking_m / 2, THERE_M))
         self.height_m = self._height_m()  # above the ground
         self.blind: str | None = None  # what is wrong with its camera
         self._goal_m = self.state.position_m  # the last setpoint
         self._aim_m = np.zeros(3)  # when it has no route; the height is above the ground
         self._left_m, self._rejoining = np.zeros(3), False  # where it left its mission, likewise
         self._now_s = self._entered_s = self._moved_s = self.state.time_s
-        self._nearest_m, self._nearer_s, self._arrived_s = math.inf, self._now_s, math.inf
+        self._homeward = Headway(0.5)
         self._paused: Phase | None = None  # what to go back to, when the link or the camera is back
 
     @property
@@ -73,7 +75,7 @@ class Drone:
         state, home_m = self.state, self.vehicle.home_m
         landing_s = self.guard.home_s(home_m, home_m, self.vehicle.return_height_m)
         left_s = np.nan_to_num(self.battery.left_s(self._now_s), nan=60 * self.guard.aircraft.minutes)
-        place_m, route = state.position_m[:2], tuple(self.route)
+        place_m, route = state.position_m[:2], tuple(self.course.route)
         return Craft(
             self.number,
             place_m,
@@ -95,7 +97,7 @@ class Drone:
         return [self.guard.swept(state, ahead_m), shapely.points(self.vehicle.home_m[:2])]
 
     def take_off(self) -> None:
-        self._goal_m = self.vehicle.home_m
+        self._goal_m, self.trouble = self.vehicle.home_m, ""
         if self.task == Phase.MISSION:
             self.vehicle.start_mission()
         else:
@@ -152,19 +154,22 @@ class Drone:
 
     def enter(self, phase: Phase, reason: str = "") -> None:
         if (phase, reason) != (self.phase, self.reason):
-            verb = "has" if phase == Phase.LANDED else "is"
-            self._tell(f"Drone {self.number} {verb} {phase}{': ' + reason if reason else ''}.")
+            state = (
+                "may have crashed" if self.fell else "has landed" if phase == Phase.LANDED else f"is {phase}"
+            )
+            self._tell(f"Drone {self.number} {state}{': ' + reason if reason else ''}.")
         if self.phase in (Phase.CLIMBING, Phase.MISSION):
             self._left_m = np.append(
                 self.state.position_m[:2], max(self.height_m, self.guard.site.rules.floor_m)
             )
-        self.phase, self.reason, self._paused, self.route = phase, reason, None, []
-        self._rejoining = False
+        self.phase, self.reason, self._paused, self._rejoining = phase, reason, None, False
         self._entered_s = self._moved_s = self._now_s
-        self._new_aim()
+        self._homeward = Headway(0.5)
+        self.course.follow([])
 
     def listen(self, now_s: float) -> None:
         """Read the vehicle, and act on whatever has gone wrong."""
+        was_up_m = self.height_m * (self.state.armed and self.silent_s <= STALE_S)
         self.state, self._now_s = (state := self.vehicle.telemetry()), now_s
         self.blind, self.height_m = self.eye.fault(), self._height_m()
         self.battery.read(state.time_s, state.battery, state.armed)
@@ -174,7 +179,11 @@ class Drone:
         self.has_flown |= state.armed and self.phase != Phase.READY
         if self.has_flown and not state.armed:
             if self.phase != Phase.LANDED:
-                self.enter(Phase.LANDED)
+                # Over ground that is only taken to be level, a pilot may land at any height.
+                self.fell = was_up_m > FALL_M and self.phase != Phase.WATCHED
+                self.enter(
+                    Phase.LANDED, self._troubled(f"it disarmed {was_up_m:.0f} m up") if self.fell else ""
+                )
         elif self._stayed_down():
             self.enter(Phase.READY, "it did not take off")
         elif self.phase in NOT_OURS:
@@ -201,12 +210,16 @@ class Drone:
                 aim_m = here_m + away_m / apart_m * self.guard.site.rules.separation_m
         goal_m = self.guard.setpoint(self.state, aim_m, others)
         if goal_m is None:
-            return self.leave_to_autopilot("the terrain model has no heights below it")
+            return self.leave_to_autopilot(self._troubled("the terrain model has no heights below it"))
         home_s = self.guard.home_s(goal_m, self.vehicle.home_m, self.vehicle.return_height_m)
         if self.phase != Phase.HOMING and not self.battery.left_s(self._now_s) > home_s + 2 * AHEAD_S:
             return self.go_home("it needs its battery for the way")
         self._goal_m = goal_m
         self.vehicle.go_to(goal_m, self.guard.aircraft.speed_m_s)
+
+    def _troubled(self, reason: str) -> str:
+        self.trouble = reason.rstrip(".")
+        return self.trouble
 
     def _height_m(self) -> float:
         return float(self.state.position_m[2]) - self.guard.ground_m(self.state.position_m)
@@ -228,7 +241,8 @@ class Drone:
 
     def _without_link(self) -> None:
         if self.silent_s > LOST_S:
-            self.leave_to_autopilot("its position no longer arrives")
+            reason = "its position no longer arrives"
+            self.leave_to_autopilot(self._troubled(reason) if self.phase in WORKING else reason)
         elif self.phase in (Phase.SEARCHING, Phase.MANUAL):
             self.hold("its position is late", Phase.SEARCHING if self.phase == Phase.SEARCHING else None)
 
@@ -236,14 +250,14 @@ class Drone:
         state, waited_s = self.state, self._now_s - self._entered_s
         if not state.armed:
             if state.refusal or waited_s > TAKE_OFF_S:
-                self.enter(Phase.READY, state.refusal or "it did not arm")
+                self.enter(Phase.READY, self._troubled(state.refusal or "it did not arm"))
         elif self.task == Phase.MISSION:
             self.enter(Phase.MISSION)
         elif state.position_m[2] >= self.guard.band_m(self.guard.swept(state))[0] - SLACK_M:
             self.enter(Phase.SEARCHING)
         elif state.refusal or self._now_s - self._moved_s > TAKE_OFF_S:
             self.vehicle.land()
-            self.enter(Phase.LANDING, state.refusal or "it does not climb")
+            self.enter(Phase.LANDING, self._troubled(state.refusal or "it does not climb"))
 
     def _watch_over(self) -> None:
         blind, state = self.blind, self.state
@@ -252,11 +266,11 @@ class Drone:
         elif (self._paused and not blind) or (self._rejoining and self._back_on_mission()):
             self.resume()
         elif self._paused and self._now_s - self._entered_s > CAMERA_S:
-            self.go_home(blind or "")
+            self.go_home(self._troubled(blind or ""))
         elif self.phase == Phase.SEARCHING and self._now_s - self._moved_s > IDLE_S:
             self.go_home("it has stayed in one place for a minute")
         elif self.phase == Phase.MISSION and state.refusal:
-            self.go_home(state.refusal)
+            self.go_home(self._troubled(state.refusal))
         elif self.phase == Phase.MISSION:
             home_s = self.guard.home_s(state.position_m, self.vehicle.home_m, self.vehicle.return_height_m)
             if not self.battery.left_s(self._now_s) > home_s:
@@ -266,19 +280,15 @@ class Drone:
             self.enter(Phase.RETURNING, state.refusal)
 
     def _aim(self) -> NDArray:
-        """Return where it is bound, first moving on from an aim that is reached or cannot be."""
         here_m = self.state.position_m
         if self.phase == Phase.HOMING:
             self._home_in()
         if self.phase != Phase.SEARCHING:
             return self._above_ground(*self._aim_m)
-        while self.route and self._passed(self.route[0]):
-            del self.route[0]
-            self._new_aim()
-        if not self.route:
+        if (aim := self.course.aim(here_m, self._goal_m[2] - here_m[2], self._now_s)) is None:
             return np.append(self.guard.stop_m(self.state), here_m[2])
-        self.mode = self.route[0].mode
-        return self._above_ground(*self.route[0][:3])
+        self.mode = aim.mode
+        return self._above_ground(*aim[:3])
 
     def _above_ground(self, east_m: float, north_m: float, height_m: float) -> NDArray:
         """Keep the height over the ground on the way, not that over the far end."""
@@ -286,35 +296,12 @@ class Drone:
 
     def _home_in(self) -> None:
         home_m = self.vehicle.home_m
-        if (
-            math.dist(self.state.position_m[:2], home_m[:2])
-            < THERE_M
-            > math.hypot(*self.state.velocity_m_s[:2])
-        ):
+        slow = math.hypot(*self.state.velocity_m_s[:2]) < AT_REST_M_S
+        if slow and math.dist(self.state.position_m[:2], home_m[:2]) < THERE_M:
             self.vehicle.land()
             self.enter(Phase.LANDING)
-        elif self._stalled_s(self.guard.home_s(self.state.position_m, home_m, 0.0), 0.5) > WALLED_S:
+        elif (
+            self._homeward.stalled_s(self.guard.home_s(self.state.position_m, home_m, 0.0), self._now_s)
+            > WALLED_S
+        ):
             self.leave_to_autopilot("its way home is blocked")
-
-    def _passed(self, aim: Aim) -> bool:
-        here_m = self.state.position_m
-        away_m, rise_m = math.dist(here_m[:2], aim[:2]), abs(self._goal_m[2] - here_m[2])
-        if not aim.stop:
-            return away_m < self._passing_m or self._stalled_s(away_m, 1.0) > STUCK_S
-        if away_m < THERE_M and rise_m < SLACK_M and self._nearest_m < math.inf:
-            self._arrived_s = min(self._arrived_s, self._now_s)
-        return self.looked_s >= self._arrived_s or self._stalled_s(away_m + rise_m, 1.0) > STUCK_S
-
-    def follow(self, route: Sequence[Aim]) -> None:
-        if not route or not self.route or route[0] != self.route[0]:
-            self._new_aim()
-        self.route = list(route)
-
-    def _new_aim(self) -> None:
-        self._nearest_m, self._nearer_s, self._arrived_s = math.inf, self._now_s, math.inf
-
-    def _stalled_s(self, remaining: float, step: float) -> float:
-        """Return for how long what remains has not fallen by a step."""
-        if remaining < self._nearest_m - step:
-            self._nearest_m, self._nearer_s = remaining, self._now_s
-        return self._now_s - self._nearer_s

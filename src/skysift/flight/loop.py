@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 
 import numpy as np
 
 from skysift.errors import InputError, SkysiftError
+from skysift.flight.advice import advise
 from skysift.flight.chart import Chart, Eye, Look
 from skysift.flight.checks import preflight_faults
 from skysift.flight.drone import GUIDED, NOT_OURS, STALE_S, Drone
 from skysift.flight.guard import Guard
+from skysift.flight.herald import Herald
 from skysift.flight.orders import Order, Phase, Word
 from skysift.flight.planners.planner import Planner
 from skysift.flight.vehicle import Clock, Vehicle
@@ -29,6 +31,7 @@ class Terms:
     watch_only: bool = False
     mission: bool = False  # fly the one that was uploaded, in place of the planner's routes
     tick_s: float = TICK_S
+    on_start: Callable[[], None] | None = None  # called when a drone has armed, before any frame is kept
 
 
 class Flight:
@@ -69,11 +72,13 @@ class Flight:
         self._planner: Planner | None = None if terms.mission else planner
         self._orders: SimpleQueue[tuple[Order, list[Drone]]] = SimpleQueue()
         self._team: list[int] = []
-        self._announced: set[int] = set()
+        self._herald = Herald(chart, projection, self.tell)
         self._planned_s = self._checked_s = -math.inf
         self._queue, self._called_off = list(self.drones), False
         self._cleared: list[Drone] = []  # to arm, once their checks pass
         self._cleared_until_s = -math.inf
+        self._time_up = False
+        self._recalled: set[Drone] = set()  # told to return while a pilot had them
         self._warm_up()
 
     @property
@@ -83,7 +88,13 @@ class Flight:
 
     @property
     def landed(self) -> bool:
-        return all(drone.phase in (Phase.READY, Phase.LANDED) for drone in self.drones)
+        return all(drone.phase in (Phase.READY, Phase.LANDED) and not drone.fell for drone in self.drones)
+
+    @property
+    def troubles(self) -> list[str]:
+        """What cut the search short."""
+        own = [f"Drone {drone.number}: {drone.trouble}." for drone in self.drones if drone.trouble]
+        return [*filter(None, [self.failure_text]), *own]
 
     def tell(self, text: str) -> None:
         self.events.append((self.flight_s, text))
@@ -130,7 +141,9 @@ class Flight:
         self._look()
         self._check()
         if self.flight_s >= self.terms.search_s:
-            self._all_home("the time is up")
+            # On the way home, the operator may still hold a drone.
+            self._all_home("the time is up", held_too=not self._time_up)
+            self._time_up = self._called_off = True
         self._plan()
         self._listen()  # looking and planning take time, and a pilot may have taken over
         self._steer()
@@ -155,8 +168,11 @@ class Flight:
     def _listen(self) -> None:
         for drone in self.drones:
             drone.listen(self.clock.now())
+            self._herald.of_drone(drone)
         if self.started_s is None and any(drone.has_flown for drone in self.drones):
             self.started_s = self.clock.now()
+            if self.terms.on_start:
+                self.terms.on_start()
 
     def _check(self) -> None:
         """Drones that have their go arm together or not at all, and only on checks made this instant."""
@@ -182,20 +198,28 @@ class Flight:
     def _obey(self, order: Order, handed_back: Sequence[Drone]) -> None:
         chosen = [drone for drone in self.drones if order.drone in (None, drone.number)]
         if order.word == Word.GO:
-            self._cleared = [drone for drone in chosen if drone.phase == Phase.READY and not self._called_off]
+            idle = [drone for drone in chosen if drone.phase == Phase.READY and drone not in self._cleared]
+            self._cleared += [] if self._called_off else idle
             self._cleared_until_s = self.clock.now() + order.patience_s
             return
-        self._cleared = []
+        for drone in [drone for drone in chosen if drone in self._cleared]:
+            self._cleared.remove(drone)
+            drone.enter(Phase.READY, "its go was taken back")
         if order.word == Word.QUIT:
             return self.abandon()
         self._called_off |= order.word == Word.RETURN and len(chosen) == len(self.drones)
         for drone in chosen:
-            if order.word == Word.RETURN and drone.phase != Phase.PILOT:
+            if order.word == Word.RETURN and drone.phase == Phase.PILOT:
+                self._recalled.add(drone)
+                self.tell(f"Drone {drone.number} is {drone.phase}. It will come home if it is handed back.")
+            elif order.word == Word.RETURN:
                 drone.go_home("the operator asked")
             elif drone.silent_s > STALE_S:
                 self.tell(f"Drone {drone.number} is not being heard, so the order was not sent.")
             elif drone.phase == Phase.PILOT and order.word == Word.RESUME and drone in handed_back:
                 drone.take_back()
+                if drone in self._recalled:
+                    drone.go_home("the operator asked")
             elif drone.phase in NOT_OURS:
                 self.tell(f"Drone {drone.number} is {drone.phase}, so the order was not sent.")
             elif order.word == Word.HOLD:
@@ -223,23 +247,14 @@ class Flight:
                 self._fail(error, "a frame could not be used or kept")
         if self.chart.log_odds is not before:
             for look in self.chart.looks[-2 * len(self.drones) :]:
-                self.drones[look.drone - 1].looked_s = look.time_s
-            self._announce()
-
-    def _announce(self) -> None:
-        grid = self.chart.grid
-        for cell in self.chart.alerts().tolist():
-            if cell not in self._announced:
-                beside = (np.arange(-1, 2)[:, None] * grid.columns + np.arange(-1, 2) + cell).ravel()
-                self._announced.update(beside.tolist())  # one thing may waver between two cells
-                lat, lon = self.projection.lat_lon(grid.centres_m(cell))
-                self.tell(f"Something stands out at {lat:.5f}, {lon:.5f}.")
+                self.drones[look.drone - 1].course.looked_s = look.time_s
+            self._herald.of_alerts()
 
     def _plan(self) -> None:
         watched = [drone for drone in self.drones if drone.phase == Phase.WATCHED and drone.looking]
         team = watched or [drone for drone in self.drones if drone.phase == Phase.SEARCHING]
         numbers, now_s = [drone.number for drone in team], self.clock.now()
-        idle = not watched and not all(drone.route for drone in team)
+        idle = not watched and not all(drone.course.route for drone in team)
         changed, self._team = numbers != self._team, numbers
         if not team or not (changed or idle or now_s - self._planned_s >= REPLAN_S - 1e-6):
             return
@@ -256,8 +271,10 @@ class Flight:
             return self._fail(error, "the planner has failed")
         self.replans_s.append(time.perf_counter() - began_s)
         for drone, route in routes:
-            drone.follow(route)
-            if not route:
+            drone.course.follow(route)
+            if watched:
+                drone.advice = advise(self.guard.site, drone.state.position_m[:2], route)
+            elif not route:
                 drone.go_home("nothing is left for it to search")
 
     def _steer(self) -> None:
@@ -279,7 +296,7 @@ class Flight:
             self.tell(self.failure_text)
         self._all_home(reason)
 
-    def _all_home(self, reason: str) -> None:
+    def _all_home(self, reason: str, held_too: bool = False) -> None:
         for drone in self.drones:
-            if drone.phase in (Phase.CLIMBING, Phase.SEARCHING, Phase.MISSION):
+            if held_too or drone.phase in (Phase.CLIMBING, Phase.SEARCHING, Phase.MISSION):
                 drone.go_home(reason)

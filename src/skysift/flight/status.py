@@ -7,11 +7,9 @@ import numpy as np
 
 from skysift.flight.drone import Drone
 from skysift.flight.loop import Flight
-from skysift.flight.orders import Alert, DroneStatus, Phase, Status
-from skysift.flight.planners.planner import Aim
+from skysift.flight.orders import Alert, DroneStatus, Status
 
 MOST_ALERTS = 200
-WORTH_SAYING_M = 25.0
 HEIGHTS = 4  # at which the visibility is given
 
 
@@ -31,21 +29,11 @@ def status_of(flight: Flight) -> Status:
     )
 
 
-def _advice(drone: Drone, route: Sequence[Aim]) -> str:
-    """Name the first aim that is far enough off for a pilot to fly to."""
-    for aim in route:
-        east, north = np.subtract(aim[:2], drone.state.position_m[:2])
-        if (away_m := math.hypot(east, north)) > WORTH_SAYING_M or aim is route[-1]:
-            bearing = round(math.degrees(math.atan2(east, north))) % 360
-            return f"next, fly {away_m:.0f} m on a bearing of {bearing:03}, {aim.height_m:.0f} m above the ground"
-    return ""
-
-
 def _drone(drone: Drone, flight: Flight) -> DroneStatus:
     def on_globe(places_m: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
         return [(lat, lon) for lat, lon in flight.projection.lat_lon(np.reshape(places_m, (-1, 2))).tolist()]
 
-    state, route = drone.state, list(drone.route)
+    state, route = drone.state, list(drone.course.route)
     return DroneStatus(
         drone.number,
         drone.phase,
@@ -61,6 +49,6 @@ def _drone(drone: Drone, flight: Flight) -> DroneStatus:
             (*place, aim.height_m)
             for place, aim in zip(on_globe([aim[:2] for aim in route]), route, strict=True)
         ],
-        _advice(drone, route) if drone.phase == Phase.WATCHED else "",
+        drone.advice if drone.looking else "",
         on_globe([place[:2].tolist() for place in list(drone.track)]),
     )

@@ -71,7 +71,9 @@ class Past:
         settings = replace(settings_for(self.store, target, request.detector, None), projection=projection)
         (east, north), reach_m = projection.east_north(launch), request.radius_m or RADIUS_M
         near_m = (east - reach_m, north - reach_m, east + reach_m, north + reach_m)
-        return settings, request.options.assumptions(self.assumptions, projection, near_m)
+        return request.options.settings(settings), request.options.assumptions(
+            self.assumptions, projection, near_m
+        )
 
     def _world(self) -> World:
         """A search keeps its ground and its targets. On a later flight the seed gives only the light and the noise."""

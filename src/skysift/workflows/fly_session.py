@@ -16,6 +16,7 @@ from skysift.flight.loop import Flight
 from skysift.flight.orders import Order, Status
 from skysift.flight.status import status_of
 from skysift.geo.grid import Grid
+from skysift.plan.airspace import fans
 from skysift.progress import Progress
 from skysift.search import Search
 from skysift.search.assessment import Assessment
@@ -71,14 +72,17 @@ class Session:
         limits, shape = guard.limits, guard.site.airspace.shape
         farthest_m = np.hypot(*(shapely.get_coordinates(shape) - guard.site.launch_m).T).max()
         over_m = max(return_clearance_m(drone.vehicle, guard) for drone in self.flight.drones)
-        high = f" After a lost link a drone may pass {over_m:.0f} m above low ground, over the ceiling."
+        returns = {
+            "leave the area": not shape.buffer(3).covers(fans(shape, guard.site.launch_m)),
+            f"pass {over_m:.0f} m above low ground, over the ceiling": over_m
+            > guard.site.rules.ceiling_m + 1,
+        }
+        risks = " and ".join(risk for risk, found in returns.items() if found and not self.simulated)
         return (
             f"{count} drone{'s' * (count > 1)} will fly within {shape.area / 1e4:,.1f} ha, "
             f"up to {farthest_m:,.0f} m away, {limits.lowest_m:.0f} to {limits.highest_m:.0f} m above the ground, "
             f"at {limits.speed_m_s:g} m/s, and land with {guard.reserve:.0%} of the battery or more."
-            + high
-            * (over_m > guard.site.rules.ceiling_m + 1 and not self.simulated)
-        )
+        ) + (f" After a lost link the straight way home may {risks}." if risks else "")
 
     def eye(self, drone: int) -> Eye:
         if not 1 <= drone <= len(self.flight.drones):
@@ -99,7 +103,7 @@ class Session:
         with self._cameras, all_cores(None, None):
             flight.run()
         replans_ms = 1000 * float(np.quantile(flight.replans_s, 0.95)) if flight.replans_s else None
-        counts = len(flight.chart.looks), flight.failure_text
+        counts = len(flight.chart.looks), " ".join(flight.troubles) or None
         return Flown(*self._by_the_truth(), flight.flight_s, flight.landed, replans_ms, *counts)
 
     def report(self) -> Assessment | None:

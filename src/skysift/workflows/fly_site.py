@@ -38,10 +38,10 @@ def area_of(
         ground = shapely.union_all([segment.on(plane) for segment in segments])
     elif prior:
         ground = shapely.box(*np.clip(np.nan_to_num(prior.bounds_m(plane)), -1e7, 1e7))
-    elif earlier:
-        ground = shapely.union_all([shapely.box(*region.grid.bounds_m) for region in earlier.regions])
     elif request.watch_only or request.route or request.mission:
         ground = circle
+    elif earlier:
+        ground = shapely.union_all([shapely.box(*region.grid.bounds_m) for region in earlier.regions])
     else:
         raise InputError("Say where to look, with --area, --prior or --rings.")
     if (area := polygons(ground & circle)).area < 100:

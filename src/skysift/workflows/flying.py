@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,14 +28,13 @@ from skysift.search.opening import open_to_add
 from skysift.search.options import save_choices
 from skysift.search.records import Settings
 from skysift.search.scored import Laws, ScoreLog
-from skysift.search.store import Store
 from skysift.search.surveys import Elevation
 from skysift.sim import trial
 from skysift.sim.eye import ScoreEye
 from skysift.sim.vehicle import SimClock
 from skysift.sim.world import GRID, HALF_VIEW, MODEL, SEARCH_S, SHIFT, VISIBILITIES
 from skysift.workflows.drawn_files import read_tracks
-from skysift.workflows.fly_request import FlyRequest
+from skysift.workflows.fly_request import RADIUS_M, FlyRequest
 from skysift.workflows.fly_search import Past, destination
 from skysift.workflows.fly_session import Session
 from skysift.workflows.fly_site import area_of, guard_for
@@ -78,6 +77,7 @@ def open_flight(request: FlyRequest, progress: Progress | None = None) -> Iterat
             request.watch_only,
             request.mission is not None,
             trial.TICK_S if request.sim else TICK_S,
+            _store_choices(request, past, fleet),
         )
         flight = Flight(fleet.vehicles, eyes, chart, planner, guard, projection, fleet.clock, terms)
         elevation = Elevation(request.dem, takeoff_m=guard.site.relief.launch_elevation_m)
@@ -134,9 +134,15 @@ def _check_mission(path: Path, guard: Guard, projection: Projection, home_m: NDA
 
 def _sight(request: FlyRequest, past: Past, fleet: _Fleet, stack: ExitStack) -> tuple[Chart, Sequence[Eye]]:
     store, world, clock, guard = past.store, past.world, fleet.clock, fleet.guard
-    settings = _store_choices(request, store, fleet)
+    settings = fleet.settings
     assert settings.projection is not None
-    grid = GRID if request.scores_only else chart_grid(fleet.area, settings.target.cell_m)
+    # A pilot keeps to no fence, and must be alerted wherever the drone is.
+    roamed = shapely.Point(guard.site.launch_m).buffer(request.radius_m or RADIUS_M, 2)
+    grid = (
+        GRID
+        if request.scores_only
+        else chart_grid(roamed if request.watch_only else fleet.area, settings.target.cell_m)
+    )
     prior = chart_prior(grid, fleet.area, settings, fleet.assumptions, past.assessment)
     if world and request.scores_only:
         chart, laws = (
@@ -189,11 +195,19 @@ def _sight(request: FlyRequest, past: Past, fleet: _Fleet, stack: ExitStack) -> 
     return lookout.chart, lookout.eyes
 
 
-def _store_choices(request: FlyRequest, store: Store, fleet: _Fleet) -> Settings:
-    sensors = None if request.scores_only else sensors_of(store, fleet.settings)
-    settings = request.options.settings(with_digest(fleet.settings, sensors) if sensors else fleet.settings)
-    with store.transaction():
-        if sensors:
-            keep_detector(store, settings, sensors)
-        save_choices(store, settings, fleet.assumptions)
-    return settings
+def _store_choices(request: FlyRequest, past: Past, fleet: _Fleet) -> Callable[[], None]:
+    """Return the means to store them, once a drone has armed: a flight that is refused changes nothing."""
+    store, sensors = past.store, None if request.scores_only else sensors_of(past.store, fleet.settings)
+    settings = with_digest(fleet.settings, sensors) if sensors else fleet.settings
+    # In a search that has flights already, an area fences this one alone.
+    assumptions = (
+        replace(fleet.assumptions, area=past.assumptions.area) if past.assessment else fleet.assumptions
+    )
+
+    def keep() -> None:
+        with store.transaction():
+            if sensors:
+                keep_detector(store, settings, sensors)
+            save_choices(store, settings, assumptions)
+
+    return keep
