@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -11,10 +11,6 @@ from skysift.cli import options as o
 from skysift.cli.detect import Detector, Polarity
 from skysift.cli.show import progress_bars, show_json, show_search, warn
 from skysift.errors import SkysiftError
-
-
-def _number(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text)
 
 
 def fly(
@@ -33,18 +29,18 @@ def fly(
             help="For each drone, a stream's URL, a device or a folder; or a simulated one: scores or sim."
         ),
     ] = None,
-    fov: Annotated[float | None, _number("DEG", "A stream's horizontal field of view.")] = None,
+    fov: Annotated[float | None, o.number("DEG", "A stream's horizontal field of view.")] = None,
     mount: Annotated[str | None, Option(help="A stream's camera: gimbal, down, or a fixed pitch.")] = None,
-    delay: Annotated[float | None, _number("S", "From the lens to this machine.")] = None,
+    delay: Annotated[float | None, o.number("S", "From the lens to this machine.")] = None,
     planner: Annotated[str | None, Option(help="horizon (default), policy, route or greedy.")] = None,
     route: Annotated[Path | None, Option(help="Lines to follow: GeoJSON, KML or GPX.")] = None,
     policy: Annotated[Path | None, Option(help="A file from `skysift policy solve`.")] = None,
     mission: Annotated[Path | None, Option(help="Upload and fly a .plan or .waypoints file.")] = None,
-    height: Annotated[float | None, _number("M", "Above the ground, for a route.")] = None,
+    height: Annotated[float | None, o.number("M", "Above the ground, for a route.")] = None,
     seconds: Annotated[
-        float | None, _number("N", "Come home after this long.  [default: 600 with --sim]")
+        float | None, o.number("N", "Come home after this long.  [default: 600 with --sim]")
     ] = None,
-    target: Annotated[str | None, Option(help="person (default), fawn, or a size in metres.")] = None,
+    target: o.Target = None,
     detector: Detector = None,
     polarity: Polarity = None,
     area: Annotated[Path | None, Option(help="The area to search, and the fence.")] = None,
@@ -54,34 +50,32 @@ def fly(
     expect: o.Expect = None,
     calibration: o.Calibration = None,
     radius: Annotated[
-        float | None, _number("M", "The farthest from the launch point.  [default: 1000]")
+        float | None, o.number("M", "The farthest from the launch point.  [default: 1000]")
     ] = None,
-    no_fly: Annotated[Path | None, Option(help="Zones and lines to keep out of.")] = None,
+    no_fly: o.NoFly = None,
     dem: o.Dem = None,
-    takeoff: Annotated[
-        float | None, _number("M", "The launch point's elevation, if not that of --dem.")
-    ] = None,
-    flat: Annotated[bool, Option("--flat", help="The ground is level with the launch point.")] = False,
-    aircraft: Annotated[str | None, Option(help="A model from `skysift aircraft`, or a JSON file.")] = None,
+    takeoff: o.LaunchElevation = None,
+    flat: o.Flat = False,
+    aircraft: o.Aircraft = None,
     minutes: Annotated[
-        float | None, _number("N", "A full battery's time.  [default: the aircraft's]")
+        float | None, o.number("N", "A full battery's time.  [default: the aircraft's]")
     ] = None,
     reserve: Annotated[
-        float | None, _number("SHARE", "Of the battery, left on landing.  [default: 0.2]")
+        float | None, o.number("SHARE", "Of the battery, left on landing.  [default: 0.2]")
     ] = None,
-    speed: Annotated[float | None, _number("M/S", "[default: 8]")] = None,
+    speed: Annotated[float | None, o.number("M/S", "[default: 8]")] = None,
     obstacle_height: Annotated[
-        float | None, _number("M", "The tallest trees, masts and wires.  [default: 40]")
+        float | None, o.number("M", "The tallest trees, masts and wires.  [default: 40]")
     ] = None,
-    ceiling: Annotated[float | None, _number("M", "Above the ground below.  [default: 120]")] = None,
-    separation: Annotated[float | None, _number("M", "Between drones.  [default: 30]")] = None,
-    system_id: Annotated[int | None, _number("N", "Our MAVLink system id.")] = None,
+    ceiling: Annotated[float | None, o.number("M", "Above the ground below.  [default: 120]")] = None,
+    separation: Annotated[float | None, o.number("M", "Between drones.  [default: 30]")] = None,
+    system_id: Annotated[int | None, o.number("N", "Our MAVLink system id.")] = None,
     world: Annotated[
         str | None, Option(help="A (default), or B, where the detector is more often blind.")
     ] = None,
-    seed: Annotated[int | None, _number("N", "Of the simulated world.  [default: 0]")] = None,
-    drones: Annotated[int | None, _number("N", "Simulated ones.  [default: 1]")] = None,
-    pace: Annotated[float | None, _number("N", "Simulate at N times real time.  [default: at once]")] = None,
+    seed: Annotated[int | None, o.number("N", "Of the simulated world.  [default: 0]")] = None,
+    drones: Annotated[int | None, o.number("N", "Simulated ones.  [default: 1]")] = None,
+    pace: Annotated[float | None, o.number("N", "Simulate at N times real time.  [default: at once]")] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Fly the search: look, fuse, replan, go down to confirm, come home."""

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -33,6 +33,17 @@ Pitch = Annotated[float | None, Option(metavar="DEG", help="The camera's pitch; 
 Dem = Annotated[Path | None, Option(help="A terrain model, as a GeoTIFF.")]
 Launch = Annotated[str | None, Option(metavar="LAT,LON", help="The take-off point, for --dem.")]
 Takeoff = Annotated[float | None, Option(metavar="M", help="Or its elevation in --dem.")]
+LaunchElevation = Annotated[
+    float | None, Option(metavar="M", help="The launch point's elevation, if not that of --dem.")
+]
+Flat = Annotated[bool, Option("--flat", help="The ground is level with the launch point.")]
+NoFly = Annotated[Path | None, Option(help="Zones and lines to keep out of.")]
+Aircraft = Annotated[str | None, Option(help="A model from `skysift aircraft`, or a JSON file.")]
+Target = Annotated[str | None, Option(help="person (default), fawn, or a size in metres.")]
+
+
+def number(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text)
 
 
 def place(text: str | None) -> tuple[float, float] | None:

@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from skysift.workflows.planning import Planned
 
 
-def _number(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text)
-
-
 def plan(
     launch: Annotated[str, Option(metavar="LAT,LON", help="Where the drones take off and land.")],
     output: Annotated[
@@ -35,8 +31,8 @@ def plan(
     rings: o.Rings = None,
     area: Annotated[Path | None, Option(help="The boundary to stay inside.")] = None,
     track: Annotated[Path | None, Option(help="Paths, streams or roads to search along.")] = None,
-    corridor: Annotated[float, _number("M", "The width to search along --track.")] = 100,
-    no_fly: Annotated[Path | None, Option(help="Zones and lines to keep out of.")] = None,
+    corridor: Annotated[float, o.number("M", "The width to search along --track.")] = 100,
+    no_fly: o.NoFly = None,
     return_over_no_fly: Annotated[
         bool,
         Option(
@@ -44,37 +40,35 @@ def plan(
         ),
     ] = False,
     dem: o.Dem = None,
-    takeoff: Annotated[
-        float | None, _number("M", "The launch point's elevation, if not that of --dem.")
-    ] = None,
-    flat: Annotated[bool, Option("--flat", help="The ground is level with the launch point.")] = False,
-    aircraft: Annotated[str | None, Option(help="A model from `skysift aircraft`, or a JSON file.")] = None,
-    target: Annotated[str | None, Option(help="person (default), fawn, or a size in metres.")] = None,
-    drones: Annotated[int, _number("N", "In the air together.")] = 1,
-    batteries: Annotated[int | None, _number("N", "For each drone.  [default: 1]")] = None,
+    takeoff: o.LaunchElevation = None,
+    flat: o.Flat = False,
+    aircraft: o.Aircraft = None,
+    target: o.Target = None,
+    drones: Annotated[int, o.number("N", "In the air together.")] = 1,
+    batteries: Annotated[int | None, o.number("N", "For each drone.  [default: 1]")] = None,
     pod: Annotated[
-        float | None, _number("SHARE", "Use as many batteries as this POD takes, such as 0.7.")
+        float | None, o.number("SHARE", "Use as many batteries as this POD takes, such as 0.7.")
     ] = None,
-    minutes: Annotated[float | None, _number("N", "One battery's time.  [default: the aircraft's]")] = None,
-    reserve: Annotated[float, _number("SHARE", "Of those minutes, left on landing.")] = 0.2,
+    minutes: Annotated[float | None, o.number("N", "One battery's time.  [default: the aircraft's]")] = None,
+    reserve: Annotated[float, o.number("SHARE", "Of those minutes, left on landing.")] = 0.2,
     distance_km: Annotated[
-        float | None, _number("N", "One battery's horizontal path, with no reserve.")
+        float | None, o.number("N", "One battery's horizontal path, with no reserve.")
     ] = None,
-    wind: Annotated[float, _number("M/S", "At the height flown.")] = 0,
-    wind_from: Annotated[float | None, _number("DEG", "The bearing that it blows from.")] = None,
+    wind: Annotated[float, o.number("M/S", "At the height flown.")] = 0,
+    wind_from: Annotated[float | None, o.number("DEG", "The bearing that it blows from.")] = None,
     height: Annotated[
-        float | None, _number("M", "Above the ground.  [default: from the lens and target]")
+        float | None, o.number("M", "Above the ground.  [default: from the lens and target]")
     ] = None,
-    speed: Annotated[float | None, _number("M/S", "[default: the fastest at which photos overlap]")] = None,
+    speed: Annotated[float | None, o.number("M/S", "[default: the fastest at which photos overlap]")] = None,
     swath: Annotated[
-        float | None, _number("M", "Between lanes; with no search, a sensor that misses nothing.")
+        float | None, o.number("M", "Between lanes; with no search, a sensor that misses nothing.")
     ] = None,
-    obstacle_height: Annotated[float, _number("M", "The tallest trees, masts and wires.")] = 40,
-    ceiling: Annotated[float, _number("M", "Above the ground below.")] = 120,
-    separation: Annotated[float, _number("M", "Between drones.")] = 30,
+    obstacle_height: Annotated[float, o.number("M", "The tallest trees, masts and wires.")] = 40,
+    ceiling: Annotated[float, o.number("M", "Above the ground below.")] = 120,
+    separation: Annotated[float, o.number("M", "Between drones.")] = 30,
     pattern: Annotated[str | None, Option(help="Fly a lawnmower, square, spiral or corridor.")] = None,
-    close_looks: Annotated[int, _number("N", "Go down to at most this many open candidates.")] = 10,
-    seconds: Annotated[float | None, _number("N", "To spend on planning.  [default: 10 to 20]")] = None,
+    close_looks: Annotated[int, o.number("N", "Go down to at most this many open candidates.")] = 10,
+    seconds: Annotated[float | None, o.number("N", "To spend on planning.  [default: 10 to 20]")] = None,
     seed: int = 0,
     as_json: o.AsJson = False,
 ) -> None:

@@ -28,7 +28,7 @@ def scan(
     output: Annotated[
         Path, Option("-o", "--output", metavar="SEARCH", help="A new search, or one to add to.")
     ],
-    target: Annotated[str | None, Option(help="person (default), fawn, or a size in metres.")] = None,
+    target: o.Target = None,
     detector: Detector = None,
     mode: Annotated[str | None, Option(help="thorough (default), or fast, on reduced frames.")] = None,
     polarity: Polarity = None,
