@@ -39,7 +39,8 @@ class Descending:
         if self._hit is None:
             return self._planner.plan(chart, [replace(craft, route=self._resume)], time_s)
         self._visited.add(self._hit)
-        return [[Aim(*chart.grid.centres_m(self._hit), self._limits.lowest_m, stop=True)] * CLOSE_LOOKS]
+        east_m, north_m = chart.grid.centres_m(self._hit)
+        return [[Aim(east_m, north_m, self._limits.lowest_m, stop=True)] * CLOSE_LOOKS]
 
 
 class PriorLed:
@@ -68,4 +69,5 @@ class PriorLed:
         self._looks, away_m = len(chart.looks), np.hypot(*(self._centres_m - craft.place_m).T)
         tile = ((np.bincount(self._tile, self._unseen) + 1e-9) * self._left / (away_m + DETOUR_M)).argmax()
         self._left[tile] = False
-        return [[Aim(*self._centres_m[tile], self._height_m)]]
+        east_m, north_m = self._centres_m[tile]
+        return [[Aim(east_m, north_m, self._height_m)]]

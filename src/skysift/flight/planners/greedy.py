@@ -80,7 +80,13 @@ class Greedy:
                             (nats[cells] @ grid.centres_m(cells) / total)[None]
                         )[0]
                         flight_s = math.dist(place_m, craft.place_m) / limits.speed_m_s
-                        aim = Aim(*place_m.tolist(), height_m, number, flight_s < rising_s + mode.interval_s)
+                        aim = Aim(
+                            float(place_m[0]),
+                            float(place_m[1]),
+                            height_m,
+                            number,
+                            flight_s < rising_s + mode.interval_s,
+                        )
                         yield total / (seconds[k] + mode.interval_s), aim
 
 

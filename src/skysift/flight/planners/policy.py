@@ -4,7 +4,7 @@ A cell's i runs east and its j north. The policy looks for one target, so the fl
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,16 @@ from skysift.errors import InputError
 from skysift.flight.chart import Chart, Look
 from skysift.flight.planners.ground import to_search
 from skysift.flight.planners.planner import Aim, Craft, Limits
+from skysift.pomdp.model import STOP, Action
 from skysift.pomdp.policy import Policy
 from skysift.pomdp.problem import Mode, Problem
-from skysift.pomdp.run import Ending, Step
+from skysift.pomdp.run import Ending, Run, Step
+from skysift.pomdp.space import OUTSIDE
 
 MOST_SIDE, MOST_LEVELS = 20, 5  # of a problem made for an area
 CORNERS = 0.05  # of a square view, cut off by a picture that is turned to the heading
 ALARM_COST = 4.0  # misses: a view has four quadrants that can raise a false alarm
+FRUITLESS = 0.1  # of the likeliest cell's chance: a look that is less likely to show the target is not flown
 TIMEOUT_S, HOVER_S = 1200.0, 20.0
 THERE_M, TRIES = (
     5.0,
@@ -29,12 +32,39 @@ THERE_M, TRIES = (
 )  # a look counts from this near; a place that was missed so often is taken to show nothing
 
 
+class Wary:
+    """A policy that was solved briefly may circle ground that it has emptied. This passes over such looks."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._model, self._adviser = policy.model, policy.adviser
+
+    def advise(self, belief: NDArray, point: int, first: bool) -> Iterator[Action]:
+        model, ground = self._model, belief.sum(axis=0)
+        advice = list(self._adviser.advise(belief, point, first))
+        looks = [action for action in advice if action[1] != STOP]
+        useful = [look for look in looks if self._chance_to_show(belief, *look) >= FRUITLESS * ground.max()]
+        yield from useful
+        if len(useful) < len(looks):
+            cells = np.arange(model.space.cells)
+            seconds = model.space.flight_s[model.space.pair(point, cells)] + model.look_s[:, None]
+            best_mode, cell = np.unravel_index((model.hit[0] @ belief / seconds).argmax(), seconds.shape)
+            yield int(cell), int(best_mode)
+        yield from advice[len(looks) :]
+
+    def _chance_to_show(self, belief: NDArray, point: int, mode: int) -> float:
+        space = self._model.space
+        return float(
+            belief[:, space.zone[point] != OUTSIDE].sum(axis=1) @ self._model.hit[space.level[point], mode]
+        )
+
+
 class PolicyPilot:
     """Flies one drone. `corner_m` is the south-west corner of the policy's grid."""
 
     def __init__(self, limits: Limits, policy: Policy, corner_m: NDArray, modes: Sequence[int]) -> None:
         self._limits, self._policy, self._corner_m, self._modes = limits, policy, corner_m, modes
-        self._run, self._tries = policy.start(), 0
+        self._run = Run(policy.model, Wary(policy)) if policy.model.free else policy.start()
+        self._tries = 0
         self._seen = 0  # the chart's looks when the step was given
         self._stopped_s: float | None = None
 
@@ -61,7 +91,13 @@ class PolicyPilot:
         problem = self._policy.problem
         middle = np.array(step.cell) + np.array(problem.view_cells[step.level]) % 2 / 2
         place_m = self._limits.airspace.nearest((self._corner_m + middle * problem.cell_m)[None])[0]
-        return Aim(*place_m.tolist(), problem.heights_m[step.level], self._modes[step.mode or 0], True)
+        return Aim(
+            float(place_m[0]),
+            float(place_m[1]),
+            problem.heights_m[step.level],
+            self._modes[step.mode or 0],
+            True,
+        )
 
     def _hover(self, step: Step, time_s: float) -> list[Aim]:
         """To stop is to hover over the find for a while at the lowest safe height, and then to go home."""
@@ -123,9 +159,7 @@ def problem_for(chart: Chart, limits: Limits) -> Problem:
 
     edges_m = _corner_m(chart, cells * cell_m)[:, None] + cell_m * np.arange(MOST_SIDE + 1)
     bins = [edges[: count + 1] for edges, count in zip(edges_m, cells, strict=True)]
-    prior = (
-        np.histogram2d(*places_m.T, bins, weights=chart.prior * limits.airspace.holds(places_m))[0] + 1e-30
-    )
+    prior = np.histogramdd(places_m, bins, weights=chart.prior * limits.airspace.holds(places_m))[0] + 1e-30
 
     levels = np.linspace(0, 8, 161)[:, None]  # thresholds, in deviations of empty ground
     empty, target = (math.sqrt(p.total_variance) for p in (sensing.model.empty, sensing.model.target))

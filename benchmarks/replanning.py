@@ -1,0 +1,68 @@
+"""Horizon's CPU time for a plan on the largest chart, with three drones: python -m benchmarks.replanning
+
+The model is robust, with two modes of three visibilities each, and is replaced every minute. The ground has rocks.
+"""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from skysift.belief import ObservationModel, Visibility
+from skysift.flight.chart import Chart, Look, Mode, Sensing
+from skysift.flight.planners.horizon import Horizon
+from skysift.flight.planners.planner import Craft, Limits
+from skysift.geo.grid import Grid
+from skysift.plan.airspace import Airspace
+from skysift.search.fitting import ROBUST
+from skysift.sim.eye import cells_under
+from skysift.sim.world import EMPTY, HALF_VIEW, MODEL, SHIFT
+
+SECONDS, SPEED_M_S, CLIMB_M_S, ROCKS = 180, 10.0, 3.0, 1500
+
+
+def main() -> None:
+    rng, grid = np.random.default_rng(0), Grid.covering((0, 0, 2188, 2188), 4.0)
+    mode = Mode("colour", 1.0, SHIFT, Visibility((60.0, 90.0, math.inf), (0.2, 0.2, 0.6), may_rise=False))
+    model = ObservationModel(EMPTY, replace(MODEL.target, persistent=5.0), ROBUST)
+    sensing = Sensing(model, (mode, replace(mode, name="thermal")), HALF_VIEW)
+    chart, rock = Chart(grid, np.full(grid.size, 0.8 / grid.size), sensing), np.zeros(grid.size)
+    rock[rng.integers(grid.size, size=ROCKS)] = 5.0
+    shape = shapely.Point(1094, 1094).buffer(1600, 60).difference(shapely.Point(300, 300).buffer(100, 30))
+    planner = Horizon(Limits(Airspace(shape, np.zeros(2)), 50.0, 120.0, SPEED_M_S, CLIMB_M_S, 2.0, 2.5, 20.0))
+    pads_m = np.outer(range(3), (40.0, 0.0))
+    crafts = [
+        Craft(n, pad_m, 110.0, np.zeros(3), pad_m, math.inf, 1500.0, ()) for n, pad_m in enumerate(pads_m, 1)
+    ]
+    plans_ms = []
+    for time_s in range(SECONDS):
+        if time_s % 60 == 59:
+            chart.remodel(replace(sensing), list(chart.looks))
+        if time_s % 2 == 0 or not all(craft.route for craft in crafts):
+            began_s = time.process_time()
+            routes = planner.plan(chart, crafts, time_s)
+            plans_ms.append(1000 * (time.process_time() - began_s))
+            crafts = [
+                replace(craft, route=route) for craft, route in zip(crafts, routes, strict=True) if route
+            ]
+        for index, craft in enumerate(crafts):
+            aim = craft.route[0]
+            away_m = math.dist(aim[:2], craft.place_m)
+            place_m = craft.place_m + (aim[:2] - craft.place_m) * SPEED_M_S / max(away_m, SPEED_M_S)
+            height_m = craft.height_m + float(np.clip(aim.height_m - craft.height_m, -CLIMB_M_S, CLIMB_M_S))
+            route = craft.route[int(away_m <= SPEED_M_S and (not aim.stop or height_m == aim.height_m)) :]
+            crafts[index] = replace(craft, place_m=place_m, height_m=height_m, route=route)
+            cells = cells_under(grid, place_m, height_m, 0.0)
+            scores, position_m = rock[cells] + rng.normal(0, 0.5, len(cells)), np.append(place_m, height_m)
+            chart.observe(
+                Look(craft.number, time_s, aim.mode, position_m, height_m, cells, scores, SHIFT(height_m))
+            )
+    median, slow, slowest = np.percentile(plans_ms, [50, 95, 100])
+    print(f"{grid.size:,} cells, {len(crafts)} drones, {len(chart.alerts())} alerts, {len(plans_ms)} plans")
+    print(f"median {median:.0f} ms, 95th percentile {slow:.0f} ms, slowest {slowest:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
