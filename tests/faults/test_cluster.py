@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -69,6 +70,8 @@ def test_the_search_equals_a_local_one_though_a_worker_is_killed(cluster, card, 
             cluster.scale(1)
 
     monkeypatch.setattr(ours, "NO_WORKERS_S", 300.0)
+    monkeypatch.setattr(ours, "CONNECT_S", 120.0)
+    monkeypatch.setattr(ours, "POLL_S", 0.01)  # shorter than a transfer, as on a slow network
     filming = Filming(Route.start(3, -4, 24).fly(3, 4), width_px=640, height_px=360, frames_per_s=2)
     render_video(card / "DJI_0009.MP4", MEADOW, filming)
     local = Request([card], detector=str(shutil.copy(BUILT_IN["person"], tmp_path / "own.onnx")), mode="fast")
@@ -103,3 +106,20 @@ def test_a_cluster_that_cannot_be_used_is_named(cluster, card, tmp_path, monkeyp
     with pytest.raises(ClusterError, match="must be an address"):
         scan(Request([card], scheduler=" "), tmp_path / "search")
     assert not (tmp_path / "search").exists()
+
+
+def test_a_scan_stops_with_its_frames_kept_when_every_worker_has_gone(cluster, card, tmp_path, monkeypatch):
+    def lose_all(stage, done, total):
+        monkeypatch.setattr(ours, "NO_WORKERS_S", 0.1)
+        cluster.scale(0)
+        while cluster.scheduler.workers:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(ours, "POLL_S", 0.05)
+    monkeypatch.setattr(ours.ClusterReader, "at_once", lambda *_: 1)
+    cluster.scale(1)
+    request = Request([card], detector="anomaly", scheduler=cluster.scheduler_address)
+    with pytest.raises(ClusterError, match="lost all of its workers"):
+        scan(request, tmp_path / "search", Crew(1, lose_all))
+    with Search.open(tmp_path / "search") as search:
+        assert len(search.frames) == 1

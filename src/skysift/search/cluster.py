@@ -1,12 +1,13 @@
 """Scoring frames on a Dask cluster. The search, registration and fusion stay on this machine."""
 
+import asyncio
 import hashlib
 import logging
 import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -128,10 +129,16 @@ class ClusterReader:
 
     def _run(self, key: str, job: bytes | None, parcel: bytes) -> Any:
         future, staffed = self.client.submit(score, edition(), key, job, parcel, pure=False), time.monotonic()
+
+        async def fetch() -> Any:
+            return await self.client.gather(future, asynchronous=True)
+
+        # Not `future.result(timeout)`: its timeout cancels a slow transfer, and those of other frames with it.
+        fetched = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
         try:
             while not self._failure:
-                with suppress(TimeoutError):
-                    return future.result(timeout=POLL_S)
+                if wait([fetched], POLL_S).done:
+                    return fetched.result()
                 if self.client.nthreads():
                     staffed = time.monotonic()
                 elif time.monotonic() - staffed > NO_WORKERS_S:
