@@ -68,7 +68,10 @@ def show_flights(flights: "Sequence[Flight]") -> None:
 def show_search(
     folder: Path, assessment: "Assessment", outcome: "Outcome | None" = None, as_json: bool = False
 ) -> None:
+    from skysift.search.practice import is_simulated
+
     show_skipped(outcome.skipped if outcome else {})
+    simulated = is_simulated(folder, assessment.settings)
     report, pod = (folder / "report.html").absolute(), assessment.mean_pod
     alerts = sum(candidate.alert and not candidate.verdict for candidate in assessment.candidates)
     if as_json:
@@ -80,13 +83,13 @@ def show_search(
                 "report": str(report),
                 "alerts": alerts,
                 "pod": pod,
-                "simulated": assessment.settings.world is not None,
+                "simulated": simulated,
                 **(asdict(outcome) if outcome else {}),
                 **tables,
             }
         )
         return
-    if assessment.settings.world is not None:
+    if simulated:
         typer.echo("SIMULATED: this is not a real search.")
     if outcome:
         show_flights(outcome.flights)

@@ -12,11 +12,12 @@ from pyproj import Geod
 
 from skysift.belief.priors import RingPrior, WithinArea
 from skysift.errors import InputError
-from skysift.export.wording import NOTATIONS, percent, plain
+from skysift.export.wording import NOTATIONS, chance_of, plain
 from skysift.search import Search
 from skysift.search.assessment import Assessment
 from skysift.search.assumptions import Assumptions
 from skysift.search.candidates import Candidate
+from skysift.search.practice import is_simulated
 from skysift.search.records import Frame, View
 
 MOST_MARKERS = 100  # of candidates that nobody has looked at; more would bury an incident map
@@ -107,9 +108,9 @@ class Handover:
             self._views[candidate.id] = self.search.views(candidate)
         return self._views[candidate.id]
 
-    @property
+    @cached_property
     def simulated(self) -> bool:
-        return self.assessment.settings.world is not None
+        return is_simulated(self.search.folder, self.assessment.settings)
 
     @property
     def name(self) -> str:
@@ -146,7 +147,8 @@ class Handover:
         return f"{write(lat, lon)} ({title}, WGS 84)"
 
     def standing(self, c: Candidate) -> str:
-        chance = f" Probability {percent(c.probability)}." if c.rated and c.verdict is None else ""
+        chance = f" Probability {chance_of(c)}." if chance_of(c) and c.verdict is None else ""
+        chance += " It lies outside the search area." * (not c.in_prior)
         meaning = (
             "Raised by the detector and marked by a reviewer" if c.status == "alert" and c.mark else None
         )

@@ -6,7 +6,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skysift.export.layers import data_uri
-from skysift.export.wording import STAMP, minutes, percent, round_length
+from skysift.export.wording import STAMP, chance_of, minutes, percent, round_length
 from skysift.geo import coordinates
 
 
@@ -23,6 +23,7 @@ def _environment() -> Environment:
     pages = Environment(loader=PackageLoader("skysift.export"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {
         "percent": percent,
+        "chance": chance_of,
         "minutes": minutes,
         "clock": clock,
         "jpeg": lambda data: data_uri(data, "jpeg"),

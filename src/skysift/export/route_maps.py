@@ -18,8 +18,8 @@ def route_geojson(missions: Sequence[Mission]) -> bytes:
         own = [mission for mission in missions if mission.sortie.drone == drone]
         firsts = np.cumsum([0, *(len(mission.heights_m) for mission in own)]).tolist()
         properties = {
-            "name": f"Drone {drone}",
-            "title": f"Drone {drone}",
+            "name": own[0].drone_name,
+            "title": own[0].drone_name,
             "stroke": COLOURS[drone - 1],
             "drone": drone,
             "batteries": [

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from skysift.geo import coordinates
+
+if TYPE_CHECKING:
+    from skysift.search.candidates import Candidate
 
 STAMP = "Exported from a search by skysift"  # in every file, so that it can be told from a user's own
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -38,6 +41,11 @@ def percent(share: float) -> str:
     if 0.99 < share < 1:
         return ">99%"
     return f"{100 * share:.{0 if share >= 0.095 or share == 0 else 1 if share >= 0.00095 else 2}f}%"
+
+
+def chance_of(candidate: "Candidate") -> str:
+    """Write its probability, if it has one. Outside the prior, its 0% would read as a verdict."""
+    return percent(candidate.probability) if candidate.rated and candidate.in_prior else ""
 
 
 def rounded(value: float) -> str:

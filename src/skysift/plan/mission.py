@@ -27,14 +27,21 @@ class Mission:
     site: Site
     projection: Projection
     photo_stops: bool
+    simulated: bool = False
 
     @classmethod
-    def of(cls, sortie: Sortie, pilot: Pilot, projection: Projection) -> "Mission":
-        return cls(sortie, pilot.aircraft, pilot.imaging, pilot.site, projection, pilot.budget.photo_stops)
+    def of(cls, sortie: Sortie, pilot: Pilot, projection: Projection, simulated: bool = False) -> "Mission":
+        return cls(
+            sortie, pilot.aircraft, pilot.imaging, pilot.site, projection, pilot.budget.photo_stops, simulated
+        )
 
     @property
     def name(self) -> str:
-        return f"Drone {self.sortie.drone}, battery {self.sortie.battery}"
+        return f"{self.drone_name}, battery {self.sortie.battery}"
+
+    @property
+    def drone_name(self) -> str:
+        return f"{'SIMULATED ' * self.simulated}Drone {self.sortie.drone}"
 
     @property
     def lat_lon(self) -> NDArray:

@@ -5,6 +5,7 @@ from pathlib import Path
 from skysift.errors import InputError
 from skysift.progress import Progress
 from skysift.search.assessment import Assessment
+from skysift.search.practice import DEMO_PHOTOS
 from skysift.search.scan import Outcome, Request
 from skysift.synth.flight import render_flight
 from skysift.workflows.scanning import scan_and_report
@@ -12,7 +13,7 @@ from skysift.workflows.scanning import scan_and_report
 
 def run_demo(folder: Path, progress: Progress | None = None) -> tuple[Outcome, Assessment]:
     """The photos are kept in the search's `demo-photos` folder, to try other options on."""
-    photos = folder / "demo-photos"
+    photos = folder / DEMO_PHOTOS
     if (folder / "search.sqlite").exists() and not photos.is_dir():
         raise InputError(f"{folder} holds a real search; give the demo another folder with -o.")
     return scan_and_report(Request(render_flight(photos).photos), folder, progress=progress)

@@ -19,6 +19,7 @@ from skysift.plan.optimise import Clock
 from skysift.plan.planner import Plan, make_plan
 from skysift.plan.schedule import farthest_meeting_m
 from skysift.search.outlook import SearchOutlook
+from skysift.search.practice import is_simulated
 from skysift.workflows.drawn_files import read_tracks
 from skysift.workflows.plan_request import PlanRequest
 from skysift.workflows.plan_setting import Setting
@@ -64,7 +65,9 @@ def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: fl
         plan = make_plan(pilot, setting.outlook, brief, clock)
     else:
         plan = _plan_for_pod(setting, brief, request.pod, clock)
-    missions = [Mission.of(sortie, plan.pilot, setting.projection) for sortie in plan.sorties]
+    missions = [
+        Mission.of(sortie, plan.pilot, setting.projection, _simulated(setting)) for sortie in plan.sorties
+    ]
     basis, notes = _basis(setting), list(_notes(setting, plan, formats))
     files = rendered(request.outputs, missions)
     files[briefing_path(request.outputs)] = briefing_page(
@@ -99,6 +102,13 @@ def _plan_for_pod(setting: Setting, brief: Brief, pod: float, clock: Clock) -> P
         batteries = min(batteries + max(math.floor((pod - reached) / rate), 1), MOST_BATTERIES)
 
 
+def _simulated(setting: Setting) -> bool:
+    folder, outlook = setting.request.search, setting.outlook
+    return bool(
+        folder and isinstance(outlook, SearchOutlook) and is_simulated(folder, outlook.assessment.settings)
+    )
+
+
 def _basis(setting: Setting) -> str:
     if setting.request.search:
         aim = (
@@ -116,7 +126,7 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
     """Yield what a pilot would not expect."""
     request, pilot, sorties = setting.request, plan.pilot, plan.sorties
     site, rules, imaging, aircraft = pilot.site, pilot.site.rules, pilot.imaging, pilot.aircraft
-    if isinstance(setting.outlook, SearchOutlook) and setting.outlook.assessment.settings.world is not None:
+    if _simulated(setting):
         yield "SIMULATED: this plan is for a simulated search. Do not fly it."
     if setting.guessed_aircraft and (formats or not imaging.disc):
         camera = " with the search's camera" if request.search else ""
