@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from skysift import Search
+from skysift.search.practice import DEMO_PHOTOS
 from skysift.search.scan import Request
 from skysift.workflows import groundwork
 from skysift.workflows.desk import STALE_MARK, Desk, make_search
@@ -14,13 +15,14 @@ from skysift.workflows.desk_scans import start_scan
 from skysift.workflows.jobs import Job
 
 
-def judge(client, candidate, kind, note="", shown=None):
+def judge(client, candidate, kind, note="", shown=None, noted=""):
     values = {
         "candidate": candidate["id"],
         "looks": candidate["looks"],
         "kind": kind,
         "note": note,
         "shown": shown,
+        "noted": noted,
     }
     return client.post("/api/verdict", values)
 
@@ -49,6 +51,9 @@ def test_two_reviewers_lose_nothing(laptop, phone, search_folder):
         laptop.post("/api/verdict", {"candidate": 1, "looks": 9, "kind": "clue"}, x_skysift="other").status
         == 409
     )
+    for client, note in ((phone, "a rock; grey, flat"), (laptop, "a stone"), (laptop, "a rock; grey")):
+        kept = judge(client, second, "dismissed", note, "dismissed", "a rock; grey").value["note"]
+    assert kept == "a rock; grey, flat; a stone"  # each had started from the same note
     threads = [
         threading.Thread(target=judge, args=((laptop, phone)[i % 2], c, "dismissed"))
         for i, c in enumerate(rest)
@@ -59,7 +64,7 @@ def test_two_reviewers_lose_nothing(laptop, phone, search_folder):
 
     now, wanted = listed(phone), {c["id"]: "dismissed" for c in (second, *rest)}
     assert {n: c["verdict"] for n, c in now.items() if c["verdict"]} == wanted
-    assert now[second["id"]]["note"] == "a rock; grey"
+    assert now[second["id"]]["note"] == kept
     laptop.until(
         "/api/news", lambda _: (search_folder / "candidates.csv").exists() and filed(search_folder) == wanted
     )
@@ -147,3 +152,23 @@ def test_a_first_plan_stays_in_the_drawn_area(laptop, meadow, tmp_path):
     assert (route_m >= (-90, -9)).all() and (route_m <= (90, 200)).all() and route_m[:, 1].max() > 150
     assert json.loads(laptop.get(f"/api/plans/1/{plan['files'][0]}").data)["fileType"] == "Plan"
     assert [path.name for path in (tmp_path / "First" / "plans").iterdir()] == ["1"]
+    assert not laptop.get("/api/search").value["since_plan"]
+    laptop.post("/api/rings", {"at": launch, "distances_m": [10, 20, 30, 40]})
+    assert laptop.get("/api/search").value["since_plan"] == ["the last known point or prior"]
+
+
+def test_all_that_leaves_a_practice_search_says_so(laptop, meadow, search_folder):
+    (search_folder / DEMO_PHOTOS).mkdir()
+    assert "simulated" in laptop.post("/api/scan", {"path": str(meadow.photos[0].parent)}).value["error"]
+    assert b"SIMULATED 1" in laptop.get("/api/exports/gpx").data
+    launch = f"{meadow.scene.lat}, {meadow.scene.lon}"
+    asked = {"launch": launch, "ending": ".csv", "flat": True, "pattern": "lawnmower", "seconds": 0.1}
+    laptop.post("/api/plan", asked)
+    laptop.until("/api/news", lambda news: news["job"]["state"] != "running")
+    mission, route, briefing = laptop.get("/api/search").value["plan"]["files"]
+    assert (
+        mission == "SIMULATED-plan-1.csv" and mission.encode() in laptop.get(f"/api/plans/1/{briefing}").data
+    )
+    assert b'"title": "SIMULATED Drone 1"' in laptop.get(f"/api/plans/1/{route}").data
+    judge(laptop, listed(laptop)[1], "found")
+    laptop.until("/api/search", lambda search: search["since_plan"] == ["the verdicts"])

@@ -6,13 +6,17 @@ import zipfile
 from contextlib import closing
 
 import cv2
+import pytest
 
 from skysift.detect.target import PERSON
+from skysift.errors import SkysiftError
 from skysift.flight.orders import Word
 from skysift.ingest.tags import read_tags
 from skysift.search.captures import save_capture
 from skysift.sim.wire import WireVehicle
 from skysift.sim.wire_radio import Radio
+from skysift.workflows.desk_flights import outcome
+from skysift.workflows.fly_session import Flown
 
 
 def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, console, search_folder):
@@ -39,6 +43,15 @@ def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, consol
         console.opened.flight.end(Word.QUIT)
         laptop.until("/api/news", lambda news: news["job"]["state"] != "running")
     assert not laptop.get("/api/search").value["simulated"]  # the rehearsal went into a folder of its own
+
+
+@pytest.mark.parametrize(
+    ("flight_s", "landed", "words"),
+    [(0, True, "^The flight did not start. Why"), (90, False, "not seen to land.* cut short. Why")],
+)
+def test_a_flight_that_gave_up_says_why_and_whether_the_drone_is_down(flight_s, landed, words):
+    with pytest.raises(SkysiftError, match=words):
+        outcome(Flown(None, None, None, flight_s, landed, None, 0, "Why."), watch_only=False)
 
 
 def test_marked_frames_export_as_a_training_set(phone, meadow, search_folder):

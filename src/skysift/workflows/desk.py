@@ -10,9 +10,10 @@ from skysift.errors import InputError, SearchError
 from skysift.search import Search
 from skysift.search.assessment import NotReady
 from skysift.search.candidates import Candidate
+from skysift.search.practice import is_simulated
 from skysift.search.records import Settings, Verdict
 from skysift.search.store import FILE_NAME, Store
-from skysift.workflows.groundwork import Change, Groundwork, apply
+from skysift.workflows.groundwork import Change, Groundwork, apply, footing
 from skysift.workflows.jobs import Job, explain
 from skysift.workflows.overview import Overview, mosaics_of
 from skysift.workflows.tiles import Sheet
@@ -21,7 +22,6 @@ TICK_S = 0.1
 QUIET_S, FILES_QUIET_S = 0.6, 2.0  # after the latest change, before the maps and the files follow it
 LONGEST_S = 10.0  # that the maps wait for quiet; the files wait three times as long
 STALE_MARK = ".stale"  # there while the folder's files lag, so that a killed console's successor writes them
-DEMO_PHOTOS = "demo-photos"
 
 
 class Overtaken(SearchError):
@@ -67,14 +67,14 @@ class Desk:
 
     @property
     def simulated(self) -> bool:
-        return bool(self.settings and self.settings.world) or (self.folder / DEMO_PHOTOS).is_dir()
+        return is_simulated(self.folder, self.settings)
 
     def refresh(self) -> None:
         with self._assessing, self.open() as search:
             store = search.store
             self.settings, self.groundwork = store.find(Settings), Groundwork.read(store)
             [(self.frames,)] = store.query("SELECT count(*) FROM frames")
-            self.unfinished = store.unfinished()
+            self.unfinished, self.footing = store.unfinished(), footing(store)
             with suppress(NotReady):
                 self.overview = Overview.of(search)
             self.revision += 1
@@ -101,8 +101,10 @@ class Desk:
                     self._mosaics = overview.mosaics, mosaics_of(search.store, overview.assessment.projection)
             return self._mosaics[1]
 
-    def judge(self, number: int, kind: str, note: str, shown: str | None, looks: int) -> int:
-        """Store a verdict and return its number. `shown` and `looks` are what the reviewer had before them."""
+    def judge(
+        self, number: int, kind: str, note: str, shown: str | None, looks: int, noted: str = ""
+    ) -> tuple[int, str]:
+        """Store a verdict; return its number and its note. `shown`, `looks` and `noted` were before the reviewer."""
         with self._judging, self.open() as search:
             candidate = self.candidate(search, number)
             if candidate.verdict not in (None, shown, kind):
@@ -112,11 +114,13 @@ class Desk:
                 )
             if candidate.looks > looks:
                 raise Overtaken(f"There are new views of {number}. Look at them first.")
-            if candidate.verdict != shown and candidate.note not in note:  # theirs was not on this page
+            if note == noted:
+                note = candidate.note
+            elif candidate.note != noted and candidate.note not in note:  # theirs was not on this page
                 note = "; ".join(filter(None, (candidate.note, note)))
             [stored] = search.give_verdict([candidate], kind, note)
             self.revision += 1
-            return stored
+            return stored, note
 
     def undo(self, verdict: int) -> Verdict:
         with self._judging, self.open() as search:

@@ -32,7 +32,7 @@ class DeskFlight:
             request = replace(request, search=desk.folder / REHEARSAL)
         elif not request.simulated and desk.simulated:
             raise InputError("This search is simulated; make another for a real flight.")
-        self.request = request
+        self.request, self._desk = request, desk
         self.session: Session | None = None
         self.flown: Flown | None = None
         self._turn, self._drawing, self._heat = Lock(), Lock(), dict[str, Layer]()
@@ -42,6 +42,11 @@ class DeskFlight:
     def under_way(self) -> bool:
         """Whether the control loop runs, with the drones on the ground or in the air."""
         return self.job.running and self.session is not None and self.flown is None
+
+    @property
+    def current(self) -> bool:
+        """Whether it is still worth showing: no job has followed it, and it has flown or still may."""
+        return self._desk.job is self.job and (self.flown is None or self.flown.flight_s > 0)
 
     def order(self, order: Order) -> None:
         self._live().order(order)
@@ -97,10 +102,21 @@ class DeskFlight:
             self.flown = flown = session.run()
             job.progress("Putting the flight on the map")
             session.report()
-        if flown.failure:
-            raise SkysiftError(f"The search was cut short. {flown.failure}")
-        if not (flown.landed or self.request.watch_only):
-            raise SkysiftError("A drone was not seen to land. It was left to its pilot or its own return.")
-        if not flown.flight_s:
-            return "The flight was called off."
-        return f"The flight is over, after {flown.flight_s / 60:.1f} minutes and {flown.looks:,} looks."
+        return outcome(flown, self.request.watch_only)
+
+
+def outcome(flown: "Flown", watch_only: bool) -> str:
+    """Say how a flight ended, or raise all that went wrong, the most urgent first."""
+    faults = []
+    if not (flown.landed or watch_only):
+        faults.append("A drone was not seen to land. It was left to its pilot or its own return.")
+    if flown.failure:
+        faults += [
+            "The search was cut short." if flown.flight_s else "The flight did not start.",
+            flown.failure,
+        ]
+    if faults:
+        raise SkysiftError(" ".join(faults))
+    if not flown.flight_s:
+        return "The flight was called off."
+    return f"The flight is over, after {flown.flight_s / 60:.1f} minutes and {flown.looks:,} looks."

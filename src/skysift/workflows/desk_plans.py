@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from skysift.errors import InputError
 from skysift.files import replacing
 from skysift.workflows.desk import Desk
+from skysift.workflows.groundwork import footing
 from skysift.workflows.jobs import Job
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Summary(BaseModel):
     version: Literal[1] = 1
     number: int
     made: str  # in local time
-    frames: int  # that the search held
+    footing: dict[str, int]  # the search as it was then
     kind: str
     pos: float
     pod: float
@@ -52,6 +53,10 @@ class Summary(BaseModel):
     before_flight: str
     files: list[str]  # the missions, then the route as a map, then the briefing
 
+    def outdated_by(self, now: dict[str, int]) -> list[str]:
+        """Return what has changed since it was made."""
+        return [name for name, checksum in now.items() if self.footing.get(name) != checksum]
+
 
 def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: dict[str, Any]) -> Job:
     """`ending` picks the mission's format, and `options` are further fields of `PlanRequest`."""
@@ -65,6 +70,8 @@ def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: di
         from skysift.workflows.plan_request import PlanRequest
         from skysift.workflows.planning import plan_flight
 
+        with desk.open() as search:
+            before = footing(search.store)
         number = max(_numbers(desk.folder), default=0) + 1
         (desk.folder / FOLDER).mkdir(exist_ok=True)
         with (
@@ -78,9 +85,7 @@ def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: di
             outputs = (made / f"plan-{number}{ending}", made / f"plan-{number}-route.geojson")
             planned = plan_flight(PlanRequest(launch, outputs, **ground, **options), _clock_of(job))
             with replacing(made / SUMMARY) as path:
-                path.write_text(
-                    _summary(planned, number, ending, desk.frames).model_dump_json(), encoding="utf-8"
-                )
+                path.write_text(_summary(planned, number, ending, before).model_dump_json(), encoding="utf-8")
             made.rename(desk.folder / FOLDER / str(number))
         return f"Plan {number} is ready."
 
@@ -117,7 +122,7 @@ def _clock_of(job: Job) -> Callable[[], float]:
     return clock
 
 
-def _summary(planned: "Planned", number: int, ending: str, frames: int) -> Summary:
+def _summary(planned: "Planned", number: int, ending: str, before: dict[str, int]) -> Summary:
     from skysift.export.plan_files import MISSIONS
 
     plan, projection = planned.plan, planned.missions[0].projection
@@ -125,7 +130,7 @@ def _summary(planned: "Planned", number: int, ending: str, frames: int) -> Summa
     return Summary(
         number=number,
         made=f"{datetime.now():%Y-%m-%d %H:%M}",
-        frames=frames,
+        footing=before,
         kind=plan.kind,
         pos=plan.forecast.pos,
         pod=plan.forecast.pod,

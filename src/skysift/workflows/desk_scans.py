@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from skysift.workflows.desk import DEMO_PHOTOS, Desk
+from skysift.errors import InputError
+from skysift.search.practice import DEMO_PHOTOS
+from skysift.workflows.desk import Desk
 from skysift.workflows.jobs import Job
 
 if TYPE_CHECKING:
@@ -11,6 +13,9 @@ if TYPE_CHECKING:
 
 
 def start_scan(desk: Desk, request: "Request") -> Job:
+    if desk.simulated and not all(path.resolve().is_relative_to(desk.folder) for path in request.inputs):
+        raise InputError("This search is simulated; make another for real photos.")
+
     def work(job: Job) -> str:
         job.progress("Reading the tags")
         from skysift.workflows.scanning import scan_and_report
@@ -37,7 +42,7 @@ def start_finishing(desk: Desk) -> Job:
         from skysift.workflows.updating import update_and_report
 
         update_and_report(desk.folder, Options(), job.progress)
-        return "The frames that had been read are on the map."
+        return "The frames that had been read are on the map. Scan their folder again for the rest."
 
     return desk.start("scan", work)
 

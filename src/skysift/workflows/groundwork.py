@@ -1,6 +1,7 @@
 """What a team sets on a search by hand, before its first flight or after: the area and the last known point."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from skysift.geo.areas import Segment
 from skysift.geo.grid import Grid
 from skysift.search.assumptions import Assumptions
 from skysift.search.options import Options
-from skysift.search.records import Evidence, Settings
+from skysift.search.records import Evidence, Settings, Verdict
 from skysift.search.store import Store
 
 Change = Callable[[Assumptions], Assumptions]
@@ -49,6 +50,18 @@ class Groundwork:
                 last_known=(rings.lat, rings.lon) if rings else None,
                 rings_m=rings.distances_m if rings else None,
             )
+
+
+def footing(store: Store) -> dict[str, int]:
+    """Return a checksum of each thing that a plan rests on, by its name in words."""
+    assumptions = store.find(Assumptions) or Assumptions()
+    parts = {
+        "the photos": store.query("SELECT count(*) FROM frames"),
+        "the verdicts": {v.candidate or -n: v.kind for n, v in store.all(Verdict).items() if not v.undone},
+        "the search area": assumptions.area,
+        "the last known point or prior": assumptions.prior_data,
+    }
+    return {name: zlib.crc32(repr(part).encode()) for name, part in parts.items()}
 
 
 def apply(store: Store, change: Change) -> None:

@@ -14,6 +14,7 @@ from skysift.console.reach import Forbidden
 from skysift.console.state import Opened
 from skysift.console.wording import without_options
 from skysift.errors import InputError
+from skysift.export.wording import percent
 from skysift.flight.orders import Order, Word
 from skysift.workflows.desk_flights import DeskFlight
 
@@ -26,7 +27,7 @@ Step = Annotated[float, Field(ge=-100, le=100)]
 
 
 def flight_news(opened: Opened) -> dict[str, Any] | None:
-    if (flight := opened.flight) is None or (session := flight.session) is None:
+    if (flight := opened.flight) is None or not flight.current or (session := flight.session) is None:
         return None
     status, request, under_way = session.status(), flight.request, flight.under_way
     return {
@@ -40,7 +41,7 @@ def flight_news(opened: Opened) -> dict[str, Any] | None:
         "flight_s": status.flight_s,
         "looks": status.looks,
         "alerts": status.alerts,
-        "visibility": status.visibility,
+        "visibility": [(height_m, percent(chance)) for height_m, chance in status.visibility],
         "events": [(time_s, without_options(text)) for time_s, text in status.events[-MOST_EVENTS:]],
         "flown": flight.flown,
         "drones": [

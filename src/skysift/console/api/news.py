@@ -9,7 +9,7 @@ import shapely
 from skysift.console.api.flying import flight_news
 from skysift.console.calls import Call, Form, get
 from skysift.console.wording import without_options
-from skysift.export.wording import percent
+from skysift.export.wording import chance_of, percent
 from skysift.geo.areas import Segment
 from skysift.search.candidates import Candidate
 from skysift.workflows.desk_plans import latest_plan
@@ -86,6 +86,7 @@ def search(call: Call) -> dict[str, Any]:
         "rings": rings,
         "other_prior": ground.other_prior,
         "plan": plan,
+        "since_plan": plan.outdated_by(desk.footing) if plan else [],
         "candidates": [_candidate(c, c.id not in later) for c in candidates],
         "lagging": bool(later),
         "result": overview and _result(overview),
@@ -94,8 +95,7 @@ def search(call: Call) -> dict[str, Any]:
 
 def _candidate(c: Candidate, assessed: bool) -> dict[str, Any]:
     facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
-    # Outside the prior, its 0% would read as a verdict.
-    chance = percent(c.probability) if assessed and c.rated and c.in_prior else None
+    chance = chance_of(c) if assessed else ""
     return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
 
 

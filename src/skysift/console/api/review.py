@@ -47,6 +47,7 @@ class Judged(Form):
     kind: str
     note: str = ""
     shown: str | None = None  # the verdict that was on the page
+    noted: str = ""  # and the note
     looks: int
 
 
@@ -65,10 +66,12 @@ class Laid(Form):
     at: str
 
 
-def verdict(call: Call) -> dict[str, int]:
+def verdict(call: Call) -> dict[str, Any]:
     asked = call.form(Judged)
-    number = call.desk.judge(asked.candidate, asked.kind, asked.note, asked.shown, asked.looks)
-    return {"verdict": number, "revision": call.opened.revision}
+    number, note = call.desk.judge(
+        asked.candidate, asked.kind, asked.note, asked.shown, asked.looks, asked.noted
+    )
+    return {"verdict": number, "note": note, "revision": call.opened.revision}
 
 
 def undo(call: Call) -> dict[str, Any]:

@@ -42,6 +42,7 @@ export const onChange = (listener) => listeners.push(listener);
 export const job = (kind) => (state.news.job?.kind === kind ? state.news.job : null);
 export const busy = () => state.news.job?.state === "running";
 export const flight = () => (state.news.flight?.under_way ? state.news.flight : null);
+export const finds = () => state.search?.candidates.filter((c) => c.verdict === "found").map((c) => c.id) ?? [];
 export const waiting = () => state.search?.candidates.filter((c) => c.status === "alert" || c.status === "marked") ?? [];
 
 export async function poll() {

@@ -1,6 +1,6 @@
 // The frame round every page: the tabs, the strips that must always show, and the keys.
 
-import { busy, flight, get, onChange, poll, post, state, waiting } from "./api.js";
+import { busy, finds, flight, get, onChange, poll, post, state, waiting } from "./api.js";
 import { button, fill, h, icon, link, live, redraw, sheet, toast, topSheet, when } from "./dom.js";
 import { flightStrip } from "./pages/cockpit.js";
 import { showMap } from "./map.js";
@@ -15,7 +15,7 @@ import * as welcome from "./pages/welcome.js";
 const PAGES = { start, map: overview, review, plan, fly, export: exportPage };
 const byId = (id) => document.getElementById(id);
 const tabs = {};
-let built = {}, key, current, jobBefore;
+let built = {}, key, current, jobBefore, findsBefore;
 
 function route() {
   if (key !== state.search?.key) {
@@ -48,6 +48,13 @@ function announce() {
     toast(job.message, job.state === "failed" ? "fault" : "note", link("Show", `#${home}`));
   }
   jobBefore = job;
+}
+
+/** Everyone hears of a find, whoever made it. */
+function announceFinds() {
+  const fresh = findsBefore?.key === key && findsBefore?.ids && finds().find((id) => !findsBefore.ids.includes(id) && id !== state.reviewing);
+  if (fresh) toast(`A reviewer has called candidate ${fresh} “found”.`, "note", link("Show", `#review/${fresh}`));
+  findsBefore = { key, ids: finds() };
 }
 
 async function showPhones() {
@@ -98,4 +105,5 @@ addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 onChange(route);
 onChange(announce);
+onChange(announceFinds);
 poll();

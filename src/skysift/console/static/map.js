@@ -17,9 +17,22 @@ export const shown = { colour: "probability", photos: true, candidates: true, we
 const slots = new Map();
 let page, onGround, picking = null, placed = null, home = null;
 
+/** Near the date line the map's longitudes run from 0 to 360, so that the search stays in one piece. */
+function nearDateLine() {
+  const { result, area, rings, base_map: base } = state.search;
+  const at = result?.corners[0] ?? area[0]?.polygons[0][0][0] ?? rings?.at ?? state.news.flight?.drones[0].place ?? base?.corners[0];
+  return Math.abs(at?.[1]) > 170;
+}
+
+/** Return a place, or nested lists of places, with the map's longitudes. */
+export function onMap(places) {
+  const turned = (each) => (typeof each[0] === "number" ? [each[0], (each[1] + 360) % 360] : Array.isArray(each) ? each.map(turned) : turned([each.lat, each.lng]));
+  return nearDateLine() ? turned(places) : places;
+}
+
 /** Keep one named layer on the map, and make it again when `version` changes. A false version takes it away. */
 export function keep(name, version, make) {
-  const old = slots.get(name), text = version ? JSON.stringify([state.search.key, version]) : "";
+  const old = slots.get(name), text = version ? JSON.stringify([state.search.key, nearDateLine(), version]) : "";
   if ((old?.text ?? "") === text) return;
   const layer = version ? make().addTo(map) : null;
   slots.set(name, { text, layer, key: state.search.key });
@@ -35,24 +48,25 @@ export function tiles(name, version, zIndex, opacity = 1, options = {}) {
 }
 
 /** Leaflet takes a string as markup, so it is always given a node. */
-export const pin = (at, node, options = {}) =>
+export const marker = (at, node, options = {}) =>
   L.marker(at, { icon: L.divIcon({ html: node, className: "", iconSize: [0, 0] }), interactive: false, keyboard: false, ...options });
+export const pin = (at, node, options) => marker(onMap(at), node, options);
 
 /** A line with a dark edge, which shows on any ground. */
-export function line(points, colour, options = {}, make = L.polyline) {
-  const style = { weight: 2.5, fill: false, interactive: false, ...options };
+export function line(places, colour, options = {}, make = L.polyline) {
+  const points = onMap(places), style = { weight: 2.5, fill: false, interactive: false, ...options };
   return L.featureGroup([make(points, { ...style, color: "#000", opacity: 0.45, weight: style.weight + 2.5 }), make(points, { ...style, color: colour })]);
 }
 
 export function fit(points) {
-  const bounds = L.latLngBounds(points);
+  const bounds = L.latLngBounds(onMap(points));
   if (!bounds.isValid() || !map.getContainer().clientWidth) return;
   map.invalidateSize().fitBounds(bounds, { padding: [36, 36], maxZoom: points.length > 1 ? 21 : 16, animate: false });
   placed = state.search.key;
 }
 
 export function centre(at, zoom) {
-  map.invalidateSize().setView(at, zoom ?? map.getZoom(), { animate: false });
+  map.invalidateSize().setView(onMap(at), zoom ?? map.getZoom(), { animate: false });
   placed = state.search.key;
 }
 
@@ -90,7 +104,7 @@ function searchPoints() {
 }
 
 const rehearsing = () => page === "fly" && state.news.flight?.elsewhere;
-const fence = () => page === "fly" && slots.get("fence")?.layer?.getBounds();
+const fence = () => page === "fly" && state.news.flight && slots.get("fence")?.layer?.getBounds();
 
 export const fitSearch = () => fit(fence() ? [fence().getSouthWest(), fence().getNorthEast()] : searchPoints());
 
@@ -102,8 +116,8 @@ function candidateLayer(candidates) {
     const style = c.status === "weak" ? { radius: 3.5, color: "#fff", weight: 1 }
       : c.status === "dismissed" ? { radius: 3, color: "#fff", weight: 1, fillColor: "#555", fillOpacity: 1 } : { radius: 5, color: "#00e5ff", weight: 2.5 };
     const tag = labelled.has(c) && h(`.pin.${c.status}`, h("span", c.status === "alert" ? c.id : `${SIGNS[c.status]} ${c.id}`));
-    const marker = tag ? pin([c.lat, c.lon], tag, { interactive: true }) : L.circleMarker([c.lat, c.lon], { fillOpacity: 0.01, bubblingMouseEvents: false, ...style });
-    marker.on("click", open(c)).addTo(group);
+    const sign = tag ? pin([c.lat, c.lon], tag, { interactive: true }) : L.circleMarker(onMap([c.lat, c.lon]), { fillOpacity: 0.01, bubblingMouseEvents: false, ...style });
+    sign.on("click", open(c)).addTo(group);
   }
   return group;
 }
@@ -142,15 +156,15 @@ export function drawSearch() {
   const here = !rehearsing(), on = (name, ...pages) => here && (page === "map" ? shown[name] : pages.includes(page));
   const everywhere = ["start", "review", "plan", "fly"], colour = colouring(), outlines = page !== "start" && result?.outlines.length ? result.outlines : area;
   keep("base", here && base?.id, () => tiles("base", base.id, 1, 1,
-    { bounds: L.latLngBounds(base.corners), minZoom: base.zooms[0] - 3, minNativeZoom: base.zooms[0], maxNativeZoom: base.zooms[1] }));
+    { bounds: nearDateLine() ? undefined : L.latLngBounds(base.corners), minZoom: base.zooms[0] - 3, minNativeZoom: base.zooms[0], maxNativeZoom: base.zooms[1] }));
   keep("photos", on("photos", ...everywhere) && result?.mosaics, () => tiles("photos", result.mosaics, 2));
   keep("colour", colour, () => tiles(...colour, 3, colour[0] === "heat" ? 0.8 : 0.5));
-  keep("footprints", on("footprints") && result?.mosaics, () => fetched("footprints", (points) => L.polygon(points, { color: "#fff", weight: 1, opacity: 0.6, fill: false, interactive: false })));
+  keep("footprints", on("footprints") && result?.mosaics, () => fetched("footprints", (points) => L.polygon(onMap(points), { color: "#fff", weight: 1, opacity: 0.6, fill: false, interactive: false })));
   keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (points) => line(points, "#ffd54a", { weight: 2 })));
   keep("outlines", on("segments", ...everywhere) && [outlines, rings], () => outlineLayer(outlines, rings));
   keep("routes", on("routes", "plan") && plan && [plan.number, page], () => routeLayer(plan, page === "plan"));
   const near = page === "review" && map.getBounds().pad(1); // hundreds of markers would slow the next verdict
-  const marked = candidates.filter((c) => (!near || near.contains([c.lat, c.lon])) && (c.status === "weak" || c.status === "dismissed" ? on("weaker") : on("candidates", ...everywhere)));
+  const marked = candidates.filter((c) => (!near || near.contains(onMap([c.lat, c.lon]))) && (c.status === "weak" || c.status === "dismissed" ? on("weaker") : on("candidates", ...everywhere)));
   keep("candidates", marked.map((c) => [c.id, c.status, c.lat]), () => candidateLayer(marked));
 }
 
@@ -159,13 +173,14 @@ export function showMap(name, ground) {
   if (name !== page) {
     stopPicking();
     for (const own of ["chosen", "provisional", "launch", "flight", "fence"]) keep(own, false);
-    if (page === "review" || rehearsing()) placed = null;
+    if (page === "review") placed = null;
     map.invalidateSize();
   }
   [page, onGround] = [name, ground];
   if (!state.search || !map.getContainer().clientWidth) return;
-  const now = JSON.stringify([state.search.key, state.search.result?.corners]);
-  if (!isPlaced() || now !== home) fitSearch();
+  const now = JSON.stringify([state.search.key, state.search.result?.corners, nearDateLine(), rehearsing() || false]);
+  if (now !== home) placed = null;
+  if (!isPlaced()) fitSearch();
   home = now;
   if (!isPlaced()) map.setView([20, 0], 2);
   if (name !== "review") drawSearch(); // that page asks for it when it has time

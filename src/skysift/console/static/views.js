@@ -2,7 +2,7 @@
 
 import { poll, send, state } from "./api.js";
 import { button, clock, fill, form, h, iconButton, sheet, submit, text, toast } from "./dom.js";
-import { L, pin } from "./map.js";
+import { L, marker } from "./map.js";
 import { remember } from "./undo.js";
 
 const nameOf = (view) => (view.time_s == null ? view.name : `${clock(view.time_s)} ${view.name}`);
@@ -24,7 +24,7 @@ export function pictureMap(node) {
   return {
     marks,
     remove: () => map.remove(),
-    ring: ([x, y], classes = "") => pin([-y, x], h(`.ring${classes}`)).addTo(marks),
+    ring: ([x, y], classes = "") => marker([-y, x], h(`.ring${classes}`)).addTo(marks),
     onPress: (take) => map.on("click", ({ latlng }) => picture.getBounds().contains(latlng) && take([latlng.lng, -latlng.lat])),
     show(url, [width, height]) {
       const bounds = [[-height, 0], [0, width]];

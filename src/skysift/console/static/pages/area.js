@@ -1,7 +1,7 @@
 // Where to search: the area's segments, and the last known point.
 
 import { get, post, query, state } from "../api.js";
-import { attempt, button, card, field, form, h, icon, iconButton, live, more, number, submit, text, when } from "../dom.js";
+import { attempt, button, card, field, form, h, icon, iconButton, live, more, number, sheet, submit, text, when } from "../dom.js";
 import { centre, fitSearch, isPlaced, keep, L, line, pick, pin, stopPicking } from "../map.js";
 import { DRAWINGS, placeField } from "../parts.js";
 
@@ -21,6 +21,11 @@ function draw() {
     () => keep("drawing", false));
 }
 
+function remove(index, name) {
+  const close = sheet(`Remove ${name}?`, h(".stack.padded", h("p", "Its outline cannot be brought back, unless it came from a file."),
+    h(".row", button("Remove", async () => (await post("/segments/remove", { index, name }), close()), ".danger"), button("Keep it", () => close()))));
+}
+
 export function areaCard() {
   const file = h("input", { type: "file", accept: DRAWINGS, hidden: true });
   file.onchange = () => attempt(async () => {
@@ -35,7 +40,7 @@ export function areaCard() {
   return card("Search area",
     live(() => state.search.area.map(({ name, weight }) => [name, weight]), (segments) => segments.length
       ? h("ul.rows", segments.map(([name, weight], index) => h("li", h("span", name, weight != null && h("small", ` weight ${weight}`)),
-        iconButton("close", `Remove ${name}`, () => post("/segments/remove", { index, name })))))
+        iconButton("close", `Remove ${name}`, () => remove(index, name)))))
       : h("p.small", "Optional. Each segment gets its own POD, and plans stay inside them. Import from CalTopo, KML or GPX, or draw.")),
     when(() => !isPlaced(), goTo),
     h(".row.wrap", when(isPlaced, button([icon("draw"), "Draw a segment"], draw)),

@@ -100,10 +100,10 @@ function manual() {
 }
 
 function seeing() {
-  const read = () => flight() && [flight().visibility.map(([height, chance]) => [height, Math.round(100 * chance)]), flight().alerts.filter((alert) => alert.confirmed).length, flight().looks];
+  const read = () => flight() && [flight().visibility, flight().alerts.filter((alert) => alert.confirmed).length, flight().looks];
   return card("Visibility", live(read, (now) => now && [
     h("p.small", "The chance that the detector can see a target from each height:"),
-    h(".figures.small", now[0].map(([height, chance]) => figure(`${chance}%`, `${height} m`))),
+    h(".figures.small", now[0].map(([height, chance]) => figure(chance, `${height} m`))),
     h("p.small", `${count(now[2], "look")}. ${count(now[1], "place")} to review after landing, ringed on the map.`)]));
 }
 

@@ -2,7 +2,7 @@
 
 import { busy, flight, get, job, post, state } from "../api.js";
 import { attempt, button, card, check, field, form, h, link, live, more, number, redraw, select, submit, text, when } from "../dom.js";
-import { COLOURS, fit, keep, L, line, pin } from "../map.js";
+import { COLOURS, fit, keep, L, line, onMap, pin } from "../map.js";
 import { DRAWINGS, groundFields, pathField, progress, TARGETS } from "../parts.js";
 import { showCaptures } from "./captures.js";
 import { checks, cockpit, onGround as grounded } from "./cockpit.js";
@@ -36,7 +36,7 @@ function vehicle() {
 
 function afterwards(last) {
   const { flown, elsewhere } = last;
-  return flown.flight_s > 0 && [
+  return flown.looks > 0 && [
     flown.targets != null && h("p.small", `Simulated targets confirmed: ${flown.found} of ${flown.targets}. False confirmations: ${flown.false_confirmations}.`),
     elsewhere ? button("Open the rehearsal as a search", () => post("/open", { path: elsewhere })) : link("Review what it saw", "#review", ".primary"),
   ];
@@ -56,7 +56,7 @@ export function build() {
 
 function droneLayer({ drones, alerts }) {
   return L.featureGroup([
-    ...alerts.map(({ lat, lon, confirmed }) => (confirmed ? pin([lat, lon], h(".pin.alert")) : L.circleMarker([lat, lon], { radius: 4, color: "#fff", weight: 1.5, fill: false, interactive: false }))),
+    ...alerts.map(({ lat, lon, confirmed }) => (confirmed ? pin([lat, lon], h(".pin.alert")) : L.circleMarker(onMap([lat, lon]), { radius: 4, color: "#fff", weight: 1.5, fill: false, interactive: false }))),
     ...drones.filter((drone) => drone.place[0] != null).flatMap(({ number: n, place, track, route, heading_deg: heading }) => {
       const colour = COLOURS[n - 1], at = place.slice(0, 2), arrow = h("i", { style: { background: colour, rotate: `${heading ?? 0}deg` } });
       return [line([...track, at], colour, { weight: 2 }), line([at, ...route.map((aim) => aim.slice(0, 2))], "#fff", { weight: 1.5, dashArray: "5 6" }),

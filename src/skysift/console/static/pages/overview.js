@@ -1,6 +1,6 @@
 // The map's page: its layers, how well the ground was searched, and the looks at any place.
 
-import { changed, get, post, state, waiting } from "../api.js";
+import { changed, finds, get, post, state, waiting } from "../api.js";
 import { button, card, check, count, figure, form, h, link, live, sheet, submit, text, toast, when } from "../dom.js";
 import { centre, keep, pin, shown, SIGNS, typed } from "../map.js";
 import { coordinates, nothingYet } from "../parts.js";
@@ -44,7 +44,7 @@ function summary([result, alerts, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
     h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD so far" : "POD there"),
-      result.elsewhere && figure(result.elsewhere, "off this map")),
+      result.elsewhere && figure(result.elsewhere, "chance it is off this map")),
     alerts > 0 && link(`Review ${count(alerts, "alert")}`, "#review", ".primary"),
     alerts > 0 && h("p.small", "The POD is provisional until every alert is reviewed."),
     result.behind && h("p.notice.warn", "Some frames, or what a find or a test object says of the visibility, are not in these figures yet."),
@@ -64,11 +64,10 @@ function tables(result) {
 
 export function build() {
   const choose = (name, value) => ((shown[name] = value), changed()), result = () => state.search.result;
-  const found = () => state.search.candidates.filter((c) => c.verdict === "found").map((c) => c.id);
   return [
     when(() => !result(), nothingYet("There are no photos on the map yet.")),
     when(result, h(".stack.padded",
-      live(() => result() && [result(), waiting().length, found()], (now) => now && summary(now)),
+      live(() => result() && [result(), waiting().length, finds()], (now) => now && summary(now)),
       card("",
         live(() => shown.colour, (now) => h(".switch", COLOURINGS.map(([name, label]) => button(label, () => choose("colour", name), "", { "aria-pressed": name === now })))),
         h(".pair.tight", LAYERS.map(([name, label]) => check(label, { checked: shown[name], onchange: ({ target }) => choose(name, target.checked) }))),

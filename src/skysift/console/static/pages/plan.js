@@ -2,7 +2,7 @@
 
 import { busy, get, job, post, state } from "../api.js";
 import { attempt, card, clock, field, figure, fill, form, h, icon, link, live, more, number, select, submit, when } from "../dom.js";
-import { centre, COLOURS, fit, isPlaced, keep, map, pin, typed } from "../map.js";
+import { centre, COLOURS, fit, isPlaced, keep, map, onMap, pin, typed } from "../map.js";
 import { DRAWINGS, groundFields, pathField, placeField, progress, TARGETS } from "../parts.js";
 
 const APPS = [[".kmz", "DJI app (.kmz)"], [".csv", "Litchi (.csv)"], [".plan", "QGroundControl (.plan)"], [".waypoints", "Mission Planner (.waypoints)"]];
@@ -17,17 +17,17 @@ export function aircraftSelect(unnamed, test = () => true) {
   return node;
 }
 
-function result([plan, frames]) {
+function result([plan, changed]) {
   const url = (name) => `/api/plans/${plan.number}/${encodeURIComponent(name)}`, missions = plan.files.filter((name) => !/\.(html|geojson)$/.test(name));
   const stroke = (colour, dashed) => h(dashed ? "i.stroke.dashed" : "i.stroke", { style: { borderColor: colour } });
   return card(`Plan ${plan.number}`,
     state.search.simulated && h("p.notice.warn", "This search is simulated. Do not fly this plan."),
-    frames !== plan.frames && h("p.notice.warn", "Photos have been added since this plan was made."),
+    changed.length > 0 && h("p.notice.warn", h("b", "Out of date. "), `Changed since it was made: ${changed.join(", ")}. Make a new plan.`),
     h(".figures", figure(percent(plan.pos), [stroke(COLOURS[0]), "POS, this route"]),
       plan.pattern && figure(percent(plan.pattern[1]), [stroke("#fff", true), `POS, ${plan.pattern[0]}`])),
     h("p.small", plan.kind !== "optimised" && h("b", `This route is the ${plan.kind} pattern. `), `${plan.basis} ${plan.aircraft}, ${Math.round(plan.height_m)} m above the ground. Made ${plan.made}.`),
     h("ul.rows", plan.legs.map((leg, index) => h("li", h("span", h("b", leg.name), h("br"), h("small",
-      `${clock(leg.duration_s)} min · ${(leg.distance_m / 1000).toFixed(1)} km · return at ${Math.round(leg.return_height_m)} m`, plan.legs.length > 1 && ` · take off at ${clock(leg.start_s)}`)),
+      `${clock(leg.duration_s)} min · ${(leg.distance_m / 1000).toFixed(1)} km · return at ${Math.round(leg.return_height_m)}\u00a0m`, plan.legs.length > 1 && ` · take off at ${clock(leg.start_s)}`)),
     link([icon("export"), "Mission"], url(missions[index]), ".primary", { download: missions[index], title: missions[index] })))),
     h(".notice.warn", h("b", "Before you fly"), h("ul", [plan.before_flight, ...plan.notes].map((note) => h("li", note)))),
     h(".row.wrap", plan.files.filter((name) => !missions.includes(name)).reverse().map((name) => (name.endsWith(".html")
@@ -36,7 +36,7 @@ function result([plan, frames]) {
 
 function place(at, wasTyped) {
   launch = at;
-  if (wasTyped && !(isPlaced() && map.getBounds().contains(at))) centre(at, isPlaced() ? null : 16);
+  if (wasTyped && !(isPlaced() && map.getBounds().contains(onMap(at)))) centre(at, isPlaced() ? null : 16);
   update();
 }
 
@@ -47,7 +47,7 @@ export function build() {
   launchInput = launchField.querySelector("input");
   const planning = () => job("plan")?.state === "running";
   return h(".stack.padded",
-    live(() => state.search.plan && [state.search.plan, state.search.frames], (now) => now && result(now)),
+    live(() => state.search.plan && [state.search.plan, state.search.since_plan], (now) => now && result(now)),
     card("Plan the next flight", form((values) => post("/plan", values),
       launchField,
       h(".pair", field("Batteries, each drone", number("batteries", { value: 1, min: 1, max: 20, step: 1 })), field("Minutes a battery", number("minutes", { placeholder: "Automatic" }))),

@@ -1,8 +1,8 @@
 // The queue of candidates, best first, with one key for each verdict.
 
-import { applied, get, poll, send, state, waiting } from "../api.js";
+import { applied, finds, get, poll, send, state, waiting } from "../api.js";
 import { attempt, button, count, h, icon, iconButton, link, live, redraw, text, when } from "../dom.js";
-import { centre, drawSearch, keep, L, map, pin, SIGNS } from "../map.js";
+import { centre, drawSearch, keep, L, map, onMap, pin, SIGNS } from "../map.js";
 import { coordinates, nothingYet } from "../parts.js";
 import { canUndo, remember, undo } from "../undo.js";
 import { crops, showFrames } from "../views.js";
@@ -12,7 +12,8 @@ const STATUS = { alert: "Alert", marked: "Marked", weak: "Weaker", found: "Found
 const AHEAD = 3, LISTED = 40, KEPT = 30;
 
 // `shown` is the candidate as it was when it came on screen, with its views: a verdict is on that, and no other.
-let shown, wanted, saving, details, drafts, note, last, tab, timer, addressed;
+// `noted` is the stored note that the box started from, so that one which came since is added to and not replaced.
+let shown, noted, wanted, saving, details, drafts, note, last, tab, timer, addressed;
 
 const find = (id) => state.search.candidates.find((c) => c.id === id);
 const queue = () => [...waiting(), ...state.search.candidates.filter((c) => c.status === "weak")];
@@ -47,7 +48,7 @@ async function show(c) {
   if (wanted !== (c?.id ?? null)) return;
   shown = c ? { ...c, ...views } : null;
   state.reviewing = c?.id;
-  note.value = c ? drafts.get(c.id) ?? c.note : "";
+  [note.value, noted] = drafts.get(c?.id) ?? [c?.note ?? "", c?.note];
   redraw();
   clearTimeout(timer);
   requestAnimationFrame(() => (timer = setTimeout(settle)));
@@ -63,7 +64,7 @@ function settle() {
   if (!map.getContainer().clientWidth) return;
   if (c) centre([c.lat, c.lon], Math.max(map.getZoom(), 20));
   keep("chosen", c && [c.id, c.lat], () => L.featureGroup([pin([c.lat, c.lon], h(".ring"), { zIndexOffset: -500 }),
-    L.circle([c.lat, c.lon], { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
+    L.circle(onMap([c.lat, c.lon]), { radius: c.error_m, color: "#fff", weight: 1.5, dashArray: "4 5", fill: false, interactive: false })]));
   drawSearch();
 }
 
@@ -72,11 +73,11 @@ async function judge(kind, stay = false) {
   const c = shown, words = note.value.trim(), next = following(c)[0];
   saving = true;
   try {
-    const { verdict, revision } = await send("/verdict", { candidate: c.id, kind, note: words, shown: c.verdict, looks: c.looks });
+    const { verdict, revision, note: kept } = await send("/verdict", { candidate: c.id, kind, note: words, noted, shown: c.verdict, looks: c.looks });
     remember(verdict);
     applied(revision);
     drafts.delete(c.id);
-    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: words, reopened: false, chance: null });
+    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: kept, reopened: false, chance: null });
     state.search.lagging = true;
     last = `${c.id} saved as ${STATUS[kind].toLowerCase()}`;
     // After a find its position is what everyone wants, so the page stays on it.
@@ -96,7 +97,7 @@ async function takeBack() {
   try {
     const undone = await undo(), c = find(undone.candidate);
     last = "";
-    if (c && undone.kind !== "marked") drafts.set(c.id, undone.note);
+    if (c && undone.kind !== "marked") drafts.set(c.id, [undone.note, c.note]);
     await show(c ?? following(null)[0]);
   } finally {
     saving = false;
@@ -162,19 +163,19 @@ function allDone() {
 
 export function build() {
   [shown, wanted, saving, details, drafts, last, tab] = [null, undefined, false, new Map(), new Map(), "", "open"];
-  note = text("", { placeholder: "Note, kept with the verdict", ariaLabel: "Note", maxLength: 1000, oninput: () => drafts.set(shown.id, note.value) });
+  note = text("", { placeholder: "Note, kept with the verdict", ariaLabel: "Note", maxLength: 1000, oninput: () => drafts.set(shown.id, [note.value, noted]) });
   note.onkeydown = ({ key }) => {
     if (key === "Enter" || key === "Escape") note.blur();
     if (key === "Enter" && shown.verdict) attempt(() => judge(shown.verdict, true));
   };
-  const share = () => [waiting().length, state.search.result?.unreviewed, state.search.lagging, last];
+  const share = () => [waiting().length, state.search.result?.unreviewed, state.search.lagging, last, finds()];
   const stage = h("section.stage",
     h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
       iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
       () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...shown, ...find(shown.id), looks: shown.looks, views: shown.views.length }, (c) => c && remarks(c)), shown.node)] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
-      live(share, ([left, held, lagging, saved]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability`] : "No alert is waiting"), h("span.saved", saved))),
+      live(share, ([left, held, lagging, saved, found]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability${found.length === 1 ? `, now that ${found[0]} is found` : ""}`] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
         live(canUndo, (can) => button([icon("undo"), "Undo", h("kbd", "U")], takeBack, ".undo", { disabled: !can }))),
       when(() => shown, h(".verdicts", VERDICTS.map(([kind, label, letter]) => button([label, h("kbd", letter)], () => judge(kind), `.${kind}`))))));

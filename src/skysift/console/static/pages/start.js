@@ -14,8 +14,14 @@ const scanning = () => job("scan")?.state === "running";
 
 function scanForm() {
   const fresh = () => !state.search.target;
-  return form((values) => post("/scan", values),
-    pathField("Folder of photos or video", "path", "photos", "Straight from the card will do. Nothing in it is changed.", { required: true }),
+  const slot = `folder ${state.search.key}`; // a stopped scan goes on from the same folder, even after a reload
+  const scan = async (values) => {
+    sessionStorage.setItem(slot, values.path);
+    await post("/scan", values);
+    document.getElementById("panel").scrollTop = 0;
+  };
+  return form(scan,
+    pathField("Folder of photos or video", "path", "photos", "Straight from the card will do. Nothing in it is changed.", { required: true, value: sessionStorage.getItem(slot) ?? "" }),
     when(fresh, field("Looking for", select("target", TARGETS))),
     more("More options",
       when(fresh, field("Detector", select("detector", DETECTORS)), field("Or one colour of clothing", text("colour", { placeholder: "orange, or #ff7a00" }))),
