@@ -308,6 +308,11 @@ def test_flights_over_hills_with_every_fault_end_safely(seed):
     assert not verdict.breaches
 
 
+def test_a_drone_that_turns_at_speed_beside_the_fence_stays_inside():
+
+    assert not Scene(13).fly().breaches
+
+
 def test_the_referee_notices_a_guard_that_lets_everything_through(monkeypatch):
     monkeypatch.setattr("skysift.flight.guard.Guard.setpoint", lambda self, state, aim_m, others: aim_m)
     scene = Scene(2001, [], drones=1)

@@ -22,6 +22,8 @@ from skysift.plan.sortie import LANDING_S
 
 AHEAD_S = 2.5  # a setpoint lies this far ahead, plus the way to brake: a drone that hears no more soon stops
 SLACK_M = 1.0  # in height: a drone holds it no better
+# A drone that turns brakes less, and every drone obeys late: so much more than its way to brake must be clear.
+OVERSHOOT, LATE_S = 1.5, 0.4
 HEADWIND = 1.25  # the way home may take this many times as long as in still air
 SIDESTEPS_DEG = (-25, -50, 25, -75, 50, -100, 75, 100)  # to the right first, so that two who meet can pass
 
@@ -67,7 +69,9 @@ class Guard:
 
     def swept(self, state: Telemetry, *goals_m: NDArray) -> Geometry:
         """Return the ground that a drone may pass over on its way to these: it cannot turn at once."""
-        corners = [state.position_m[:2], self.stop_m(state), *(goal[:2] for goal in goals_m)]
+        here_m, late_m = state.position_m[:2], state.velocity_m_s[:2] * LATE_S * self.brakes
+        farthest_m = here_m + OVERSHOOT * (self.stop_m(state) - here_m) + late_m
+        corners = [here_m, farthest_m, *(goal[:2] for goal in goals_m)]
         return shapely.convex_hull(shapely.linestrings(corners))
 
     def band_m(self, ground: Geometry) -> tuple[float, float]:
@@ -101,7 +105,9 @@ class Guard:
         way *= min((AHEAD_S * self.aircraft.speed_m_s + self.braking_m) / max(abs(way), 1e-9), 1)
         coasting = self.swept(state)
         # A drone that is already too near another may still move away.
-        apart_m = np.minimum(shapely.distance(coasting, others) - 1e-6, self.site.rules.separation_m)
+        apart_m = np.minimum(
+            shapely.distance(shapely.points(here_m), others) - 1e-6, self.site.rules.separation_m
+        )
         crowded = False
         for share, turn_deg in [(1, 0), *((1, turn) for turn in SIDESTEPS_DEG), (0.5, 0), (0.2, 0)]:
             if turn_deg and not crowded:
@@ -156,7 +162,9 @@ class Guard:
     @cached_property
     def _fence(self) -> Geometry:
         """Setpoints lie in the airspace; this leaves a drone room to stray from them."""
-        fence = polygons(self.site.airspace.shape.buffer(EDGE_MARGIN_M, join_style="mitre", mitre_limit=1))
+        fence = polygons(
+            self.site.airspace.shape.buffer(EDGE_MARGIN_M / 2, join_style="mitre", mitre_limit=1)
+        )
         shapely.prepare(fence)
         return fence
 
