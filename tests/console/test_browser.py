@@ -113,7 +113,8 @@ def review(laptop, phone, folder):
     page.keyboard.press("n")
     page.keyboard.type("dcf ")  # in a note, these are letters
     page.keyboard.insert_text(MARKUP)
-    page.keyboard.press("Enter")
+    page.reload()  # a note outlasts that, even before its verdict
+    laptop.sees("Candidate 1")
     page.keyboard.press("d")
     laptop.sees("1 saved as dismissed")
     assert verdicts(folder) == [(1, "dismissed", f"dcf {MARKUP}")]

@@ -2,6 +2,8 @@
 
 import io
 import json
+import math
+import time
 import zipfile
 from contextlib import closing
 
@@ -10,16 +12,17 @@ import pytest
 
 from skysift.detect.target import PERSON
 from skysift.errors import SkysiftError
-from skysift.flight.orders import Word
 from skysift.ingest.tags import read_tags
 from skysift.search.captures import save_capture
 from skysift.sim.wire import WireVehicle
 from skysift.sim.wire_radio import Radio
-from skysift.workflows.desk_flights import outcome
+from skysift.workflows import desk_flights
 from skysift.workflows.fly_session import Flown
 
 
-def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, console, search_folder):
+def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(
+    laptop, phone, console, search_folder, monkeypatch
+):
     with (
         closing(Radio()) as radio,
         (vehicle := WireVehicle("ardupilot", (46.57, 8.41, 1400), radio)).running(),
@@ -40,8 +43,16 @@ def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, consol
         )
         laptop.until("/api/news", lambda news: news["flight"]["flight_s"] > 0)
         assert vehicle.airframe.armed
-        console.opened.flight.end(Word.QUIT)
-        laptop.until("/api/news", lambda news: news["job"]["state"] != "running")
+
+        def stop_waiting():
+            return phone.post("/api/flight/order", {"word": "quit", "seen_s": time.monotonic()})
+
+        monkeypatch.setattr(desk_flights, "UNHEARD_S", math.inf)
+        assert "still be heard" in stop_waiting().value["error"]
+        monkeypatch.setattr(desk_flights, "UNHEARD_S", -1)
+        assert stop_waiting().status == 200
+        job = laptop.until("/api/news", lambda news: news["job"]["state"] != "running")["job"]
+        assert "not seen to land" in job["message"]
     assert not laptop.get("/api/search").value["simulated"]  # the rehearsal went into a folder of its own
 
 
@@ -51,7 +62,7 @@ def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(laptop, phone, consol
 )
 def test_a_flight_that_gave_up_says_why_and_whether_the_drone_is_down(flight_s, landed, words):
     with pytest.raises(SkysiftError, match=words):
-        outcome(Flown(None, None, None, flight_s, landed, None, 0, "Why."), watch_only=False)
+        desk_flights.outcome(Flown(None, None, None, flight_s, landed, None, 0, "Why."), watch_only=False)
 
 
 def test_marked_frames_export_as_a_training_set(phone, meadow, search_folder):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from skysift.errors import InputError, SkysiftError
 from skysift.export import layers
-from skysift.flight.orders import Order, Word
+from skysift.flight.orders import Order, Phase, Status, Word
 from skysift.workflows.desk import Desk
 from skysift.workflows.jobs import Job
 from skysift.workflows.overview import Layer
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from skysift.workflows.fly_session import Flown, Session
 
 KEPT = 3
+UNHEARD_S = 15.0  # without a position, after which the operator may stop waiting for a drone
 
 
 class DeskFlight:
@@ -49,6 +50,8 @@ class DeskFlight:
         return self._desk.job is self.job and (self.flown is None or self.flown.flight_s > 0)
 
     def order(self, order: Order) -> None:
+        if order.word == Word.QUIT and not unheard(self._live().status()):
+            raise InputError("A drone can still be heard. Press Return to end the flight.")
         self._live().order(order)
 
     def end(self, word: Word = Word.RETURN) -> None:
@@ -103,6 +106,12 @@ class DeskFlight:
             job.progress("Putting the flight on the map")
             session.report()
         return outcome(flown, self.request.watch_only)
+
+
+def unheard(status: Status) -> bool:
+    """Whether every drone that is up has been silent for long, so that ending the flight takes nothing from any."""
+    up = [drone for drone in status.drones if drone.phase not in (Phase.READY, Phase.LANDED)]
+    return bool(up) and all(drone.silent_s > UNHEARD_S for drone in up)
 
 
 def outcome(flown: "Flown", watch_only: bool) -> str:

@@ -16,7 +16,7 @@ from skysift.console.wording import without_options
 from skysift.errors import InputError
 from skysift.export.wording import percent
 from skysift.flight.orders import Order, Word
-from skysift.workflows.desk_flights import DeskFlight
+from skysift.workflows.desk_flights import DeskFlight, unheard
 
 if TYPE_CHECKING:
     from skysift.workflows.fly_request import FlyRequest
@@ -43,6 +43,7 @@ def flight_news(opened: Opened) -> dict[str, Any] | None:
         "alerts": status.alerts,
         "visibility": [(height_m, percent(chance)) for height_m, chance in status.visibility],
         "events": [(time_s, without_options(text)) for time_s, text in status.events[-MOST_EVENTS:]],
+        "unheard": unheard(status),
         "flown": flight.flown,
         "drones": [
             vars(drone)
@@ -116,7 +117,7 @@ def connect(call: Call) -> None:
 
 
 class Said(Form):
-    word: Literal["go", "hold", "resume", "return", "go to", "step"]
+    word: Literal["go", "hold", "resume", "return", "go to", "step", "quit"]
     flight: int | None = None  # a go must name the flight whose checks were on the page
     seen_s: float = 0.0  # `now_s` of the news that was on the page
     drone: int | None = None

@@ -27,11 +27,14 @@ const orderButton = (label, word, classes) => h(`button${classes}`, { type: "but
 
 export function flightStrip() {
   const line = () => drones().map((drone) => `${drones().length > 1 ? `${drone.number}: ` : ""}${silent(drone) ? "NO LINK" : sentence(drone.phase)} · ${battery(drone)}`).join("   ");
+  const lost = when(() => flight() && drones().some((drone) => silent(drone) && ![READY, "landed"].includes(drone.phase)), h(".strip.fault", { role: "alert" },
+    h("span", "A drone is not being heard, and orders may not reach it. Use its own controller."),
+    when(() => flight()?.unheard, button("Stop waiting", () => order("quit"), "", { title: "End the flight, and put what it saw on the map" }))));
   return when(() => flight() && !onGround(), h(".strip.flying",
     h("a", { href: "#fly" }, when(() => flight()?.simulated, live(() => flight()?.real_vehicle, (real) => h("span.badge.simulated", real ? "Real drone, simulated camera" : "Simulated"))),
       live(line, (words) => h("b", words))),
     when(() => !flight()?.watch_only, h(".orders", orderButton("Hold", "hold", ".hold"), orderButton("Resume", "resume", ""), orderButton("Return", "return", ".return"))),
-    when(() => flight()?.watch_only, orderButton("Stop watching", "return", ""))));
+    when(() => flight()?.watch_only, orderButton("Stop watching", "return", ""))), lost);
 }
 
 function picture() {
@@ -87,17 +90,23 @@ function goHere() {
   pick("Press where it should go.", (at) => keep("aim", (place = [at.lat, at.wrap().lng]), () => pin(at, h(".ring.new"))), [confirm], () => keep("aim", false));
 }
 
-function manual() {
-  const step = (label, classes, ...step_m) => button(label, () => order("step", { drone: current().number, step_m }), classes);
+function shutter() {
   const snap = async () => toast(`Kept ${(await send("/flight/capture", { drone: current().number })).name}.`);
   const record = (on) => button(on ? "■ Stop recording" : "● Record", async () => (await send("/flight/record", { drone: current().number, on: !on }), poll()), on ? ".danger" : "");
-  return card("Manual control",
-    !flight().watch_only && [
-      h(".pad", step("North", ".n", 0, STEP_M, 0), step("West", ".w", -STEP_M, 0, 0), step("South", ".s", 0, -STEP_M, 0), step("East", ".e", STEP_M, 0, 0),
-        step("Higher", ".u", 0, 0, CLIMB_M), step("Lower", ".d", 0, 0, -CLIMB_M)),
-      h("p.small", `A step is ${STEP_M} m, or ${CLIMB_M} m in height, inside the fence. Resume hands it back to the search.`)],
-    h(".row.wrap", !flight().watch_only && button([icon("pin"), "Go here…"], goHere), flight().pictures && [button("Take a photo", snap), live(() => current()?.recording, record)]));
+  return h(".row.wrap", button("Take a photo", snap), live(() => current()?.recording, record));
 }
+
+function manual() {
+  const step = (label, classes, ...step_m) => button(label, () => order("step", { drone: current().number, step_m }), classes);
+  return card("Manual control",
+    h(".pad", step("North", ".n", 0, STEP_M, 0), step("West", ".w", -STEP_M, 0, 0), step("South", ".s", 0, -STEP_M, 0), step("East", ".e", STEP_M, 0, 0),
+      step("Higher", ".u", 0, 0, CLIMB_M), step("Lower", ".d", 0, 0, -CLIMB_M)),
+    h("p.small", `A step is ${STEP_M} m, or ${CLIMB_M} m in height, inside the fence. Resume hands it back to the search.`),
+    h(".row", button([icon("pin"), "Go here…"], goHere)));
+}
+
+export const log = () => live(() => state.news.flight?.events, (events) =>
+  h("ul.log", [...(events ?? [])].reverse().map(([time, words]) => h("li", h("time", clock(time)), words))));
 
 function seeing() {
   const read = () => flight() && [flight().visibility, flight().alerts.filter((alert) => alert.confirmed).length, flight().looks];
@@ -112,9 +121,9 @@ export function cockpit() {
   return [
     card("",
       several && live(() => chosen, () => h(".switch", drones().map(({ number }) => button(`Drone ${number}`, () => (chosen = number), "", { "aria-pressed": number === current().number })))),
-      flight().pictures && picture(), instruments(),
+      flight().pictures && picture(), instruments(), flight().pictures && shutter(),
       several && !flight().watch_only && h(".row.wrap", h("span.small", "This one:"), one("hold", "Hold"), one("resume", "Resume"), one("return", "Return"))),
-    manual(), seeing(),
-    card("Log", live(() => flight()?.events, (events) => h("ul.log", [...(events ?? [])].reverse().map(([time, words]) => h("li", h("time", clock(time)), words))))),
+    !flight().watch_only && manual(), seeing(),
+    card("Log", log()),
   ];
 }

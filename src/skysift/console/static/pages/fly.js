@@ -5,7 +5,7 @@ import { attempt, button, card, check, field, form, h, link, live, more, number,
 import { COLOURS, fit, keep, L, line, onMap, pin } from "../map.js";
 import { DRAWINGS, groundFields, pathField, progress, TARGETS } from "../parts.js";
 import { showCaptures } from "./captures.js";
-import { checks, cockpit, onGround as grounded } from "./cockpit.js";
+import { checks, cockpit, log, onGround as grounded } from "./cockpit.js";
 import { aircraftSelect } from "./plan.js";
 
 let site = null, siteOf = null;
@@ -47,7 +47,7 @@ export function build() {
   return h(".stack.padded",
     when(() => job("flight") && !flight(), card("Flight", progress("flight", "The flight was called off."),
       when(() => mine() && !state.news.flight, button("Call it off", () => post("/flight/order", { word: "return" }))),
-      live(() => last() && { flown: last().flown, elsewhere: last().elsewhere }, (now) => now && afterwards(now)))),
+      live(() => last() && { flown: last().flown, elsewhere: last().elsewhere }, (now) => now && [afterwards(now), more("Log", log())]))),
     live(() => flight() && [flight().id, grounded(), Boolean(site)], (now) => now && (now[1] ? checks(site?.briefing) : cockpit())),
     when(() => busy() && !mine(), h("p.notice", "A flight can start when the scan or the plan has ended.")),
     when(() => !busy(), when(() => !state.search.simulated, vehicle()), rehearsal()),

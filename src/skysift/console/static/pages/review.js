@@ -15,6 +15,14 @@ const AHEAD = 3, LISTED = 40, KEPT = 30;
 // `noted` is the stored note that the box started from, so that one which came since is added to and not replaced.
 let shown, noted, wanted, saving, details, drafts, note, last, tab, timer, addressed;
 
+const draftSlot = () => `notes ${state.search.key}`;
+
+/** A note that has no verdict yet outlasts a reload. With no `draft`, it is forgotten. */
+function keepDraft(id, draft) {
+  drafts[id] = draft;
+  sessionStorage.setItem(draftSlot(), JSON.stringify(drafts));
+}
+
 const find = (id) => state.search.candidates.find((c) => c.id === id);
 const queue = () => [...waiting(), ...state.search.candidates.filter((c) => c.status === "weak")];
 const judged = () => state.search.candidates.filter((c) => c.verdict);
@@ -48,7 +56,7 @@ async function show(c) {
   if (wanted !== (c?.id ?? null)) return;
   shown = c ? { ...c, ...views } : null;
   state.reviewing = c?.id;
-  [note.value, noted] = drafts.get(c?.id) ?? [c?.note ?? "", c?.note];
+  [note.value, noted] = drafts[c?.id] ?? [c?.note ?? "", c?.note];
   redraw();
   clearTimeout(timer);
   requestAnimationFrame(() => (timer = setTimeout(settle)));
@@ -76,7 +84,7 @@ async function judge(kind, stay = false) {
     const { verdict, revision, note: kept } = await send("/verdict", { candidate: c.id, kind, note: words, noted, shown: c.verdict, looks: c.looks });
     remember(verdict);
     applied(revision);
-    drafts.delete(c.id);
+    keepDraft(c.id);
     Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: kept, reopened: false, chance: null });
     state.search.lagging = true;
     last = `${c.id} saved as ${STATUS[kind].toLowerCase()}`;
@@ -97,7 +105,7 @@ async function takeBack() {
   try {
     const undone = await undo(), c = find(undone.candidate);
     last = "";
-    if (c && undone.kind !== "marked") drafts.set(c.id, [undone.note, c.note]);
+    if (c && undone.kind !== "marked") keepDraft(c.id, [undone.note, c.note]);
     await show(c ?? following(null)[0]);
   } finally {
     saving = false;
@@ -162,8 +170,8 @@ function allDone() {
 }
 
 export function build() {
-  [shown, wanted, saving, details, drafts, last, tab] = [null, undefined, false, new Map(), new Map(), "", "open"];
-  note = text("", { placeholder: "Note, kept with the verdict", ariaLabel: "Note", maxLength: 1000, oninput: () => drafts.set(shown.id, [note.value, noted]) });
+  [shown, wanted, saving, details, drafts, last, tab] = [null, undefined, false, new Map(), JSON.parse(sessionStorage.getItem(draftSlot()) ?? "{}"), "", "open"];
+  note = text("", { placeholder: "Note, kept with the verdict", ariaLabel: "Note", maxLength: 1000, oninput: () => keepDraft(shown.id, [note.value, noted]) });
   note.onkeydown = ({ key }) => {
     if (key === "Enter" || key === "Escape") note.blur();
     if (key === "Enter" && shown.verdict) attempt(() => judge(shown.verdict, true));
@@ -175,7 +183,7 @@ export function build() {
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
       () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...shown, ...find(shown.id), looks: shown.looks, views: shown.views.length }, (c) => c && remarks(c)), shown.node)] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
-      live(share, ([left, held, lagging, saved, found]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability${found.length === 1 ? `, now that ${found[0]} is found` : ""}`] : "No alert is waiting"), h("span.saved", saved))),
+      live(share, ([left, held, lagging, saved, found]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability${found.length === 1 ? `, now that candidate ${found[0]} is found` : ""}`] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
         live(canUndo, (can) => button([icon("undo"), "Undo", h("kbd", "U")], takeBack, ".undo", { disabled: !can }))),
       when(() => shown, h(".verdicts", VERDICTS.map(([kind, label, letter]) => button([label, h("kbd", letter)], () => judge(kind), `.${kind}`))))));
