@@ -122,7 +122,7 @@ LIMITS = {
     "Subtitles, 200 MB": ("a.srt", repeated("srt/MAVIC3.srt", 200e6), read_srt),
     "MAVLink log, 500 MB": ("a.tlog", repeated("logs/sitl_copter457_guided.tlog", 500e6), read_tlog),
     "Area, 1,000,000 vertices": ("a.geojson", outline, prior),
-    "Area, 10,000 segments": ("a.geojson", segments, prior),
+    "Area, 10,000 segments (no limit)": ("a.geojson", segments, prior),
     "Area, 100 MB unpacked": ("a.kmz", packed, prior),
     "Area, 2,000,000 elements": ("a.kml", elements, prior),
     "Area, 100 deep": ("a.kml", nested, prior),
