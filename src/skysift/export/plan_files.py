@@ -116,9 +116,8 @@ def rendered(paths: Sequence[Path], missions: Sequence[Mission]) -> dict[Path, b
 
 
 def mission_path(path: Path, mission: Mission, missions: int) -> Path:
-    """Its name is the only text of a mission that every app shows, so that says if it is simulated."""
     which = f"-drone{mission.sortie.drone}-battery{mission.sortie.battery}" * (missions > 1)
-    return path.with_stem(f"{'SIMULATED-' * mission.simulated}{path.stem}{which}")
+    return path.with_stem(f"{path.stem}{which}")
 
 
 def briefing_path(paths: Sequence[Path]) -> Path:
@@ -132,9 +131,7 @@ def write_all(files: Mapping[Path, bytes], paths: Sequence[Path]) -> None:
         for path, data in files.items():
             stack.enter_context(replacing(path)).write_bytes(data)
     for path in (path for path in paths if path.suffix.lower() in MISSIONS):
-        own = re.compile(
-            rf"(SIMULATED-)?{re.escape(path.stem)}(-drone\d+-battery\d+)?{re.escape(path.suffix)}"
-        )
+        own = re.compile(rf"{re.escape(path.stem)}(-drone\d+-battery\d+)?{re.escape(path.suffix)}")
         for old in list(path.parent.iterdir()):
             if own.fullmatch(old.name) and old not in files and old.is_file():
                 old.unlink()

@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from skysift.errors import InputError
 from skysift.files import replacing
+from skysift.search.practice import is_simulated
+from skysift.search.records import Settings
 from skysift.workflows.desk import Desk
 from skysift.workflows.groundwork import footing
 from skysift.workflows.jobs import Job
@@ -72,6 +74,8 @@ def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: di
 
         with desk.open() as search:
             before = footing(search.store)
+            # Its name is the only text of a mission that every app shows.
+            mark = "SIMULATED-" * is_simulated(desk.folder, search.store.find(Settings))
         number = max(_numbers(desk.folder), default=0) + 1
         (desk.folder / FOLDER).mkdir(exist_ok=True)
         with (
@@ -82,7 +86,7 @@ def start_plan(desk: Desk, launch: tuple[float, float], ending: str, options: di
             ground: dict[str, Any] = {"search": desk.folder}
             if desk.overview is None:
                 ground = {"area": first.area, "last_known": first.last_known, "rings_m": first.rings_m}
-            outputs = (made / f"plan-{number}{ending}", made / f"plan-{number}-route.geojson")
+            outputs = (made / f"{mark}plan-{number}{ending}", made / f"plan-{number}-route.geojson")
             planned = plan_flight(PlanRequest(launch, outputs, **ground, **options), _clock_of(job))
             with replacing(made / SUMMARY) as path:
                 path.write_text(_summary(planned, number, ending, before).model_dump_json(), encoding="utf-8")
