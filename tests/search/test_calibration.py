@@ -164,4 +164,6 @@ def test_a_detector_file_is_known_by_its_contents(file, tmp_path):
     settings = Options(calibration=tmp_path / "own.json").settings(moved)
     assert Calibration.of(settings, "moved.onnx") and not Calibration.of(settings, "person-thermal")
     with pytest.raises(InputError, match="has other contents"):
-        Calibration.read(tmp_path / "own.json", Settings(detector="old.onnx", detector_sha256="trained again"))
+        Calibration.read(
+            tmp_path / "own.json", Settings(detector="old.onnx", detector_sha256="trained again")
+        )
