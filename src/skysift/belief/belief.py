@@ -172,7 +172,7 @@ class Belief:
         group = self._weighed()[-1]
         members = [group.source(self._sources.get(source, -1)) for source in sources]
         for row, hypothesis in enumerate(group.hypotheses):
-            given = [member and member.heights_given(dict(hypothesis)[member.number]) for member in members]
+            given = [each.heights_given(dict(hypothesis)[each.number]) if each else None for each in members]
             visibilities = [
                 Visibility(tuple(chances), tuple(chances.values())) if chances else self.visibility(source)
                 for source, chances in zip(sources, given, strict=True)

@@ -75,11 +75,8 @@ class Upload:
         if index not in self._given_s:
             self._progress_s = now
         self._given_s[index] = now
-        words = "MISSION_ITEM_INT", index, item.frame, item.command, int(index == 0), 1, *item_fields(item)
-        if self._read is None and index == max(self._given_s):
-            self._say(*words)
-        else:
-            self._link.tell(*words)
+        send = self._say if self._read is None and index == max(self._given_s) else self._link.tell
+        send("MISSION_ITEM_INT", index, item.frame, item.command, int(index == 0), 1, *item_fields(item))
 
     def _hear_ack(self, result: int) -> None:
         if result == NO_SPACE:

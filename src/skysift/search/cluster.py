@@ -134,7 +134,8 @@ class ClusterReader:
             return await self.client.gather(future, asynchronous=True)
 
         # Not `future.result(timeout)`: its timeout cancels a slow transfer, and those of other frames with it.
-        fetched = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop  # Tornado's, on asyncio's
+        fetched = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
         try:
             while not self._failure:
                 if wait([fetched], POLL_S).done:

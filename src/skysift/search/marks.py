@@ -70,6 +70,6 @@ def _with_crop(store: Store, frame: int, at: tuple[float, float], side: float) -
         return Mark(frame, at)
     size = np.array([picture.width, picture.height])
     reach = max(0.75 * side * picture.width, 8)  # holds the view however it is turned
-    box = np.clip(np.r_[at * size - reach, at * size + reach], 0, np.tile(size, 2)).astype(int)
+    box = np.clip(np.r_[size * at - reach, size * at + reach], 0, np.tile(size, 2)).astype(int)
     crop = rescale(from_file(picture.jpeg)[box[1] : box[3], box[0] : box[2]], min(CROP_PX / reach, 1.0))
     return Mark(frame, at, to_jpeg(crop, 90), tuple((box / np.tile(size, 2)).tolist()))

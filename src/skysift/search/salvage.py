@@ -111,9 +111,9 @@ class _Copy:
         """Return the verdicts whose candidates are lost, and keep their numbers from going to others."""
         store, losses = self.store, []
         numbered, frames = store.all(Numbered), set(store.numbers(Frame))
-        for number, mark in store.all(Mark).items():
+        for key, mark in store.all(Mark).items():
             if mark.frame not in frames:  # its verdict names it below
-                store.drop(Mark, number)
+                store.drop(Mark, key)
         standing = {v.candidate: v for v in store.all(Verdict).values() if not v.undone}
         for number, verdict in standing.items():
             if number is not None and (number not in numbered or numbered[number].frame not in frames):
