@@ -171,6 +171,9 @@ class Flying:
             watcher = threading.Thread(target=self.watch, args=(folder, tell, landed))
             watcher.start()
             try:
+                while any(drone.faults for drone in session.status().drones):  # such as no picture yet
+                    session.flight.tick()
+                    session.flight.clock.sleep(0.1)
                 session.order(Order(Word.GO))
                 assert session.run().landed
             finally:
