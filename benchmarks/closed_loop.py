@@ -6,7 +6,7 @@ Each seed gives every rival the same ground, targets and visibility, so interval
 import argparse
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from skysift.belief.visibility import ALWAYS
 from skysift.flight.chart import Chart
 from skysift.flight.planners.greedy import Greedy
 from skysift.flight.planners.horizon import Horizon
-from skysift.flight.planners.planner import Limits, Planner
+from skysift.flight.planners.planner import Aim, Craft, Limits, Planner
 from skysift.flight.planners.route import Route, mown
 from skysift.sim.trial import fly_trial
 from skysift.sim.world import GRID, SEARCH_S, TARGETS, World
@@ -35,6 +35,18 @@ class Rival:
     drones: int = 1
     fusion: Fusion = "correlated"
     knows_visibility: bool = True
+    until_s: float = (
+        SEARCH_S  # it is called home then, unwarned; for a rival of which only the first figure is wanted
+    )
+
+
+@dataclass(frozen=True)
+class Recalled:
+    planner: Planner
+    at_s: float
+
+    def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> Sequence[Sequence[Aim]]:
+        return self.planner.plan(chart, crafts, time_s) if time_s <= self.at_s else [[] for _ in crafts]
 
 
 def lawnmower(chart: Chart, limits: Limits, height_m: float) -> Planner:
@@ -44,7 +56,7 @@ def lawnmower(chart: Chart, limits: Limits, height_m: float) -> Planner:
 
 RIVALS = {
     "ours": Rival("Horizon"),
-    "three": Rival("Horizon, three drones", drones=3),
+    "three": Rival("Horizon, three drones", drones=3, until_s=150.0),
     "independent": Rival("Horizon with independent fusion", fusion="independent"),
     "unaware": Rival("Horizon ignoring visibility", knows_visibility=False),
     "greedy": Rival("Greedy", lambda _, limits: Greedy(limits)),
@@ -71,13 +83,17 @@ def fly(name: str, seed: int) -> dict:
         sensing = replace(sensing, modes=tuple(replace(mode, visibility=ALWAYS) for mode in sensing.modes))
     chart = Chart(GRID, world.prior, sensing)
     trial = fly_trial(
-        world, lambda limits: rival.planner(chart, limits), rival.drones, fusion=rival.fusion, sensing=sensing
+        world,
+        lambda limits: Recalled(rival.planner(chart, limits), rival.until_s + 1),
+        rival.drones,
+        fusion=rival.fusion,
+        sensing=sensing,
     )
     return {
         "rival": name,
         "seed": seed,
-        "found_s": sorted(time_s for time_s in trial.found_s if time_s <= SEARCH_S),
-        "false": sum(time_s <= SEARCH_S for time_s in trial.false_s),
+        "found_s": sorted(time_s for time_s in trial.found_s if time_s <= rival.until_s),
+        "false": sum(time_s <= rival.until_s for time_s in trial.false_s),
         "replan_ms_p95": 1000 * float(np.percentile(trial.replans_s, 95)),
     }
 
@@ -119,8 +135,13 @@ def report(results: dict[str, list[dict]]) -> None:
                     worded(half_s - table[ours][0], "+.0f", " s"),
                     worded(found - table[ours][1], "+.1f", ""),
                 ]
-        cells = worded(half_s, ".0f", " s"), differences[0], worded(found, ".1f", "%"), differences[1]
-        print(f"| {rival.world} | {rival.title} | {' | '.join(cells)} | {worded(false, '.1f', '%')} |")
+        later = [worded(found, ".1f", "%"), differences[1], worded(false, ".1f", "%")]
+        cells = [
+            worded(half_s, ".0f", " s"),
+            differences[0],
+            *(later if rival.until_s == SEARCH_S else [""] * 3),
+        ]
+        print(f"| {rival.world} | {rival.title} | {' | '.join(cells)} |")
     if {"ours", "three"} <= table.keys():
         print(
             f"\nThree drones are {worded(table['ours'][0] / table['three'][0], '.2f', ' times')} as fast as one."
