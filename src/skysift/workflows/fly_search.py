@@ -64,7 +64,7 @@ class Past:
         if world:
             mass = world.mass.reshape(GRID.shape).astype(np.float32)
             prior = RasterPrior(
-                Raster(mass, Affine(*GRID.affine), projection.crs), f"simulated world {world.name}"
+                Raster(mass, Affine(*GRID.affine), projection.crs), f"of simulated world {world.name}"
             )
             return replace(self._simulated(world), projection=projection), self.assumptions.with_prior(prior)
         target = Target.parse(request.target) if request.target else None
