@@ -122,7 +122,9 @@ def test_commands_options_and_files_named_in_the_text_exist(page):
         if span.startswith("skysift ") and span != "skysift searches":  # the console's folder
             assert options_in(span) <= options_of(command_of(span.split()[1:])[0]), span
         elif script := re.match(r"python -m benchmarks\.(\w+)", span):
-            assert options_in(span) <= options_in(scripts[script[1]]), span
+            source = scripts[script[1]]
+            passed_on = options_of(command_of(["scan"])[0]) if "parse_known_args" in source else set()
+            assert options_in(span) <= options_in(source) | passed_on, span
         elif span.startswith("--"):
             assert options_in(span) <= anywhere, span
         elif re.fullmatch(r"[\w/]+/\w+\.py", span):
