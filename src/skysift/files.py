@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from skysift.errors import WriteError
+from skysift.errors import InputError, WriteError
 
 _SCRATCH = ".skysift-part-"
 _PAUSES_S = (0.05, 0.1, 0.2, 0.4)
@@ -69,3 +69,13 @@ def _sweep(folder: Path) -> None:
                 is_left = _claim(file)
             if is_left:
                 scratch.unlink()
+
+
+def read_within(path: Path, most_bytes: int, what: str) -> bytes:
+    """Return a user's file, or refuse one that is too large to be `what`, such as "a log"."""
+    try:
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path}: larger than the limit of {most_bytes // 10**6} MB for {what}.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None

@@ -4,9 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-import numpy as np
-import shapely
-
 from skysift.flight.drone import STALE_S, Drone
 from skysift.flight.guard import Guard
 from skysift.flight.vehicle import Needs, Vehicle
@@ -25,11 +22,10 @@ def preflight_faults(drone: Drone, team: Sequence[Drone], guard: Guard) -> list[
     least_m = highest_m + site.rules.floor_m - home_m[2]
     if len(team) > 1:  # all search below the lowest level of return
         least_m += LEAST_BAND_M + RETURN_STEP_M
-    corners_m = shapely.get_coordinates(site.airspace.shape)
     needs = Needs(
         (least_m, max(site.rules.ceiling_m, least_m + RETURN_STEP_M * len(team))),
         min(highest_m + site.rules.ceiling_m, guard.top_m) - home_m[2],
-        float(np.hypot(*(corners_m - home_m[:2]).T).max()),
+        guard.farthest_m(home_m),
     )
     up_s = site.rules.floor_m / guard.aircraft.climb_m_s
     needed_s = up_s + LEAST_SEARCH_S + guard.home_s(home_m, home_m, drone.vehicle.return_height_m)

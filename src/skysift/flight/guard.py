@@ -62,6 +62,10 @@ class Guard:
     def ground_m(self, place_m: NDArray) -> float:
         return 0.0 if self.site.relief.level else float(self.terrain.height_at(place_m))
 
+    def farthest_m(self, home_m: NDArray) -> float:
+        """Return how far from a launch point the airspace reaches."""
+        return float(np.hypot(*(shapely.get_coordinates(self.site.airspace.shape) - home_m[:2]).T).max())
+
     def stop_m(self, state: Telemetry) -> NDArray:
         """Return the east and north at which a drone would come to rest."""
         level = state.velocity_m_s[:2]

@@ -99,9 +99,13 @@ class Flight:
     def tell(self, text: str) -> None:
         self.events.append((self.flight_s, text))
 
+    def drone(self, number: int) -> Drone:
+        if not 1 <= number <= len(self.drones):
+            raise InputError(f"There is no drone {number}; this flight has {len(self.drones)}.")
+        return self.drones[number - 1]
+
     def order(self, order: Order) -> None:
-        if order.drone is not None and not 1 <= order.drone <= len(self.drones):
-            raise InputError(f"There is no drone {order.drone}; this flight has {len(self.drones)}.")
+        chosen = self.drones if order.drone is None else [self.drone(order.drone)]
         if order.word in (Word.GO_TO, Word.STEP):
             if order.drone is None and len(self.drones) > 1:
                 raise InputError("Say which drone should move.")
@@ -116,7 +120,7 @@ class Flight:
             raise InputError("This flight is only watched; skysift sends no command.")
         # A resume hands back only a drone that the operator knew to be with its pilot, and meant.
         named = order.drone is not None or len(self.drones) == 1
-        self._orders.put((order, [drone for drone in self.drones if named and drone.phase == Phase.PILOT]))
+        self._orders.put((order, [drone for drone in chosen if named and drone.phase == Phase.PILOT]))
 
     def run(self) -> None:
         """Return when every drone is down, or the flight was called off. Whatever else ends it sends them home."""

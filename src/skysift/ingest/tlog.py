@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from skysift.errors import InputError
+from skysift.files import read_within
 from skysift.ingest.attitude import wrapped
 from skysift.ingest.gimbals import REPORTS, Gimbal, heading_of
 from skysift.ingest.launches import Launch, find_launches
@@ -67,12 +68,7 @@ def _messages(path: Path) -> Iterator[tuple[float, Any]]:
         from pymavlink.dialects.v20 import ardupilotmega as dialect
     except ImportError:
         raise InputError(f"{path}: reading a MAVLink log needs pip install 'skysift[mavlink]'.") from None
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 10**6} MB for a log.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+    data = read_within(path, MAX_BYTES, "a log")
     wanted = {
         getattr(dialect, f"MAVLINK_MSG_ID_{name}") for name in ("GLOBAL_POSITION_INT", *REPORTS, *_TRIGGERS)
     }

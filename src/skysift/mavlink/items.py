@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skysift.errors import InputError
+from skysift.files import read_within
 
 WAYPOINT, RETURN_TO_LAUNCH, TAKE_OFF, CHANGE_SPEED = 16, 20, 22, 178
 TAKE_PHOTO, POINT_MOUNT, PHOTOS_BY_DISTANCE = 2000, 205, 206
@@ -29,12 +30,7 @@ class Item:
 
 def read_mission(path: Path) -> list[Item]:
     """Return the items of a .plan or .waypoints file, less home, if they are a take-off, straight legs and a return."""
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {_MAX_BYTES // 10**6} MB for a mission.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+    data = read_within(path, _MAX_BYTES, "a mission")
     try:
         text = data.decode(json.detect_encoding(data)).strip()
         items = _from_list(text) if text.startswith(LIST_HEADER) else _from_plan(json.loads(text))

@@ -4,11 +4,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from skysift.errors import InputError
 from skysift.export.outputs import write_outputs
 from skysift.flight.chart import Eye
 from skysift.flight.checks import return_clearance_m
@@ -70,7 +68,7 @@ class Session:
         """Say what a go would allow."""
         guard, count = self.flight.guard, len(self.flight.drones)
         limits, shape = guard.limits, guard.site.airspace.shape
-        farthest_m = np.hypot(*(shapely.get_coordinates(shape) - guard.site.launch_m).T).max()
+        farthest_m = guard.farthest_m(guard.site.launch_m)
         over_m = max(return_clearance_m(drone.vehicle, guard) for drone in self.flight.drones)
         returns = {
             "leave the area": not shape.buffer(3).covers(fans(shape, guard.site.launch_m)),
@@ -85,9 +83,7 @@ class Session:
         ) + (f" After a lost link the straight way home may {risks}." if risks else "")
 
     def eye(self, drone: int) -> Eye:
-        if not 1 <= drone <= len(self.flight.drones):
-            raise InputError(f"There is no drone {drone}; this flight has {len(self.flight.drones)}.")
-        return self.flight.drones[drone - 1].eye
+        return self.flight.drone(drone).eye
 
     def picture(self, drone: int = 1) -> bytes | None:
         return self.eye(drone).picture()

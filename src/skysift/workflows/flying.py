@@ -56,7 +56,7 @@ class _Fleet:
 def open_flight(request: FlyRequest, progress: Progress | None = None) -> Iterator[Session]:
     """Yield a flight that is ready to run. Nothing arms until it is given `Word.GO`."""
     with ExitStack() as stack:
-        store = stack.enter_context(open_to_add(destination(request), hopeless=()))
+        store = stack.enter_context(open_to_add(destination(request)))
         past = Past(store, request, progress)
         fleet = _simulated(request, past) if request.sim else _connected(request, past, stack)
         projection, guard = fleet.settings.projection, fleet.guard
