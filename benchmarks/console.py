@@ -19,11 +19,11 @@ from benchmarks.browser import chromium, console
 from skysift import Search
 from skysift.export.outputs import write_outputs
 from skysift.geo.grid import Grid
-from skysift.search.drawing import MOSAIC_PIXELS
-from skysift.search.packing import pack, unpack
-from skysift.search.pictures import from_file, to_jpeg, to_png
-from skysift.search.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, View
-from skysift.search.store import Store
+from skysift.search.review.drawing import MOSAIC_PIXELS
+from skysift.search.stored.packing import pack, unpack
+from skysift.search.stored.pictures import from_file, to_jpeg, to_png
+from skysift.search.stored.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, View
+from skysift.search.stored.store import Store
 from skysift.workflows.demo import run_demo
 
 FLIGHTS, ACROSS, DOWN = 7, 4, 6  # each flight is ACROSS by DOWN copies of the demo

@@ -24,11 +24,11 @@ from skysift import Search
 from skysift.errors import SearchError
 from skysift.export.outputs import write_outputs
 from skysift.flight.orders import Order, Word
-from skysift.search.records import Frame
 from skysift.search.scan import Request
+from skysift.search.stored.records import Frame
 from skysift.synth.flight import Scene, Survey, Target, render_flight
-from skysift.workflows.fly_request import FlyRequest
-from skysift.workflows.flying import open_flight
+from skysift.workflows.fly.flying import open_flight
+from skysift.workflows.fly.request import FlyRequest
 from skysift.workflows.scanning import scan_and_report
 
 # The ground is well below the launch point, so the scan has frames to score again.

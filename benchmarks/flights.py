@@ -11,7 +11,7 @@ import numpy as np
 from pyproj import Proj
 
 from skysift.ingest.poses import read_poses
-from skysift.search.intake import Corrections
+from skysift.search.frames.intake import Corrections
 from skysift.search.scan import Request
 from skysift.workflows.scanning import scan_and_report
 

@@ -37,11 +37,11 @@ from skysift.ingest.track import Track
 from skysift.plan.aircraft import TABLE, find_aircraft
 from skysift.pomdp.problem_file import EXAMPLE, read_problem
 from skysift.pomdp.storage import load_policy
-from skysift.search import records
-from skysift.search.calibration import Calibration
-from skysift.search.intake import Corrections, photo_frame
-from skysift.search.packing import unpack
+from skysift.search.evidence.calibration import Calibration
+from skysift.search.frames.intake import Corrections, photo_frame
 from skysift.search.salvage import salvage
+from skysift.search.stored import records
+from skysift.search.stored.packing import unpack
 
 FORMATS = BRIGHTON.folder.parents[1] / "formats"
 STORED = sorted((Path(__file__).parents[1] / "tests" / "fixtures").glob("[0-9]*"))[-1]

@@ -25,9 +25,9 @@ from skysift.geo.projection import Projection
 from skysift.geo.terrain import Terrain
 from skysift.ingest.poses import read_poses
 from skysift.ingest.tags import Tags
-from skysift.search.intake import Corrections, photo_frame
-from skysift.search.records import Settings
-from skysift.search.store import Store
+from skysift.search.frames.intake import Corrections, photo_frame
+from skysift.search.stored.records import Settings
+from skysift.search.stored.store import Store
 from skysift.synth.landscape import Landscape
 from skysift.synth.scene import Scene
 

@@ -16,7 +16,7 @@ from skysift.flight.planners.horizon import Horizon
 from skysift.flight.planners.planner import Craft, Limits
 from skysift.geo.grid import Grid
 from skysift.plan.airspace import Airspace
-from skysift.search.fitting import ROBUST
+from skysift.search.evidence.fitting import ROBUST
 from skysift.sim.eye import cells_under
 from skysift.sim.world import EMPTY, HALF_VIEW, MODEL, SHIFT
 

@@ -13,9 +13,9 @@ import numpy as np
 from skysift import Search
 from skysift.export.formats import FORMATS, export
 from skysift.geo.terrain import Terrain
-from skysift.search.preview import preview
-from skysift.search.records import Cover, Detection, Evidence, Frame, Ground, Pictures
+from skysift.search.review.preview import preview
 from skysift.search.scan import Request, scan
+from skysift.search.stored.records import Cover, Detection, Evidence, Frame, Ground, Pictures
 from skysift.synth.flight import Scene, Survey, render_flight
 
 SURVEY = Survey(lanes=5, frames_per_lane=8, height_m=40, width_px=1200, height_px=900)

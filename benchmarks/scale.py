@@ -19,8 +19,8 @@ from scipy.spatial import KDTree
 from benchmarks.scale_flights import LARGE, PLANE, SMALL, people_m, render, tenth
 from skysift import Search
 from skysift.geo.grid import Grid
-from skysift.search.records import Ground
 from skysift.search.scan import Request
+from skysift.search.stored.records import Ground
 from skysift.workflows.scanning import scan_and_report
 
 SURVEYS = {"large": LARGE, "small": SMALL}

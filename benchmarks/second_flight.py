@@ -17,15 +17,15 @@ from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.plan.aircraft import Aircraft, Lens
 from skysift.plan.forecast import Photos
+from skysift.search.evidence.visibility import BLIND_DAY
 from skysift.search.options import Options
-from skysift.search.records import Evidence
 from skysift.search.scan import Request, scan
-from skysift.search.visibility import BLIND_DAY
+from skysift.search.stored.records import Evidence
 from skysift.synth import flight, ground
 from skysift.synth.figures import draw_figure
 from skysift.synth.flight import Scene, Survey, TagErrors, Target, Tree
-from skysift.workflows.plan_request import PlanRequest
-from skysift.workflows.planning import plan_flight
+from skysift.workflows.plan.planning import plan_flight
+from skysift.workflows.plan.request import PlanRequest
 
 PEOPLE, APART_M, HIT_M = 100, 5.0, 1.5
 RINGS_M = (45.0, 75.0, 110.0, 170.0)

@@ -9,8 +9,8 @@ from skysift.flight.vehicle import Telemetry
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.terrain import Terrain
-from skysift.search.records import Settings
-from skysift.search.store import Store
+from skysift.search.stored.records import Settings
+from skysift.search.stored.store import Store
 
 PLANE = Projection(46.5, 8.4)
 GRID = Grid.covering((-100, -100, 100, 100), 4.0)

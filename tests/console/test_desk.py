@@ -7,12 +7,12 @@ import threading
 import pytest
 
 from skysift import Search
-from skysift.search.practice import DEMO_PHOTOS
 from skysift.search.scan import Request
-from skysift.workflows import groundwork
-from skysift.workflows.desk import STALE_MARK, Desk, make_search
-from skysift.workflows.desk_scans import start_scan
-from skysift.workflows.jobs import Job
+from skysift.search.stored.practice import DEMO_PHOTOS
+from skysift.workflows.desk import groundwork
+from skysift.workflows.desk.desk import STALE_MARK, Desk, make_search
+from skysift.workflows.desk.jobs import Job
+from skysift.workflows.desk.scans import start_scan
 
 
 def judge(client, candidate, kind, note="", shown=None, noted=""):

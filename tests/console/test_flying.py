@@ -13,11 +13,11 @@ import pytest
 from skysift.detect.target import PERSON
 from skysift.errors import SkysiftError
 from skysift.ingest.tags import read_tags
-from skysift.search.captures import save_capture
+from skysift.search.review.captures import save_capture
 from skysift.sim.wire import WireVehicle
 from skysift.sim.wire_radio import Radio
-from skysift.workflows import desk_flights
-from skysift.workflows.fly_session import Flown
+from skysift.workflows.desk import flights as desk_flights
+from skysift.workflows.fly.session import Flown
 
 
 def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(

@@ -13,10 +13,10 @@ from pyproj import Transformer
 from skysift.errors import InputError
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.search.pictures import from_file, to_png
-from skysift.workflows import base_maps
-from skysift.workflows.base_maps import open_base_map
-from skysift.workflows.tiles import Sheet, tile_of
+from skysift.search.stored.pictures import from_file, to_png
+from skysift.workflows.desk import base_maps
+from skysift.workflows.desk.base_maps import open_base_map
+from skysift.workflows.desk.tiles import Sheet, tile_of
 
 SPOT = (68.3012, 18.8345)  # far north, where a plane's north is well off true north
 

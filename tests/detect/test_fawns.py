@@ -9,9 +9,9 @@ import pytest
 from skysift import Search
 from skysift.detect.standouts import Standouts
 from skysift.detect.target import FAWN
-from skysift.search.records import Sighting
+from skysift.search.evidence.warmth import joined
 from skysift.search.scan import Request
-from skysift.search.warmth import joined
+from skysift.search.stored.records import Sighting
 from skysift.synth.thermal_meadow import DAWN_SURVEY, Imager, Meadow, Things, render_meadow
 from skysift.workflows.scanning import scan_and_report
 

@@ -16,7 +16,7 @@ from skysift import Search
 from skysift.crew import Crew
 from skysift.detect.files import BUILT_IN
 from skysift.errors import ClusterError
-from skysift.search import cluster as ours
+from skysift.search.frames import cluster as ours
 from skysift.search.scan import Request, scan
 from skysift.synth.video import Filming, Route, render_video
 
@@ -59,7 +59,7 @@ def stored(folder):
 
 def test_the_search_equals_a_local_one_though_a_worker_is_killed(cluster, card, tmp_path, monkeypatch):
     def pretend(number):
-        from skysift.search import remote
+        from skysift.search.frames import remote
 
         remote.version = lambda name: number
         remote.edition.cache_clear()

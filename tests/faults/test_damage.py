@@ -6,8 +6,8 @@ from drawn import scanned
 
 from skysift import Search
 from skysift.errors import DamageError, SearchError
-from skysift.search.records import Frame, Numbered
 from skysift.search.salvage import salvage
+from skysift.search.stored.records import Frame, Numbered
 
 PAGE = 4096
 

@@ -19,9 +19,9 @@ from skysift.files import replacing
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.rasters import write_geotiff
-from skysift.search import database
 from skysift.search.scan import Request, scan
-from skysift.search.store import Store, exclusive
+from skysift.search.stored import database
+from skysift.search.stored.store import Store, exclusive
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def test_a_full_disk_stops_a_scan_which_then_resumes(card, strip, tmp_path, monk
         monkeypatch.context() as patch,
         pytest.raises(SearchError, match=r"is full. What was stored is kept"),
     ):
-        patch.setattr("skysift.search.store.connect", cramped)
+        patch.setattr("skysift.search.stored.store.connect", cramped)
         scanned(tmp_path / "search", card)
     assert scanned(tmp_path / "search", card)[0].already_stored in (1, 2)
     undisturbed(tmp_path / "search")

@@ -9,8 +9,8 @@ from skysift import Search
 from skysift.errors import DamageError, InputError
 from skysift.pomdp.problem_file import read_problem
 from skysift.pomdp.storage import load_policy
-from skysift.search.packing import unpack
-from skysift.search.records import Mosaic
+from skysift.search.stored.packing import unpack
+from skysift.search.stored.records import Mosaic
 
 STORED = Path(__file__).parents[1] / "fixtures" / "0.1.0"
 

@@ -18,8 +18,8 @@ from skysift.sim.trial import ORIGIN
 from skysift.sim.wire import WireVehicle
 from skysift.sim.wire_radio import Radio
 from skysift.sim.world import GRID, World
-from skysift.workflows.fly_request import FlyRequest
-from skysift.workflows.flying import open_flight
+from skysift.workflows.fly.flying import open_flight
+from skysift.workflows.fly.request import FlyRequest
 
 SEED = 3  # its prior, and two of its targets, lie near the launch point
 

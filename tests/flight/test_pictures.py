@@ -20,9 +20,9 @@ from skysift.flight.vehicle import WallClock
 from skysift.geo.camera import Camera, enu_from_camera
 from skysift.geo.terrain import Terrain
 from skysift.ingest.tags import Tags, read_tags
-from skysift.search.pictures import from_file, to_jpeg
-from skysift.search.records import Frame
-from skysift.search.sorties import assign_flights
+from skysift.search.frames.sorties import assign_flights
+from skysift.search.stored.pictures import from_file, to_jpeg
+from skysift.search.stored.records import Frame
 from skysift.sim.camera import LENS, RenderedCamera
 from skysift.synth.landscape import Landscape
 from skysift.synth.route import Route

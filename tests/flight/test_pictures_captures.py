@@ -10,7 +10,7 @@ from skysift.detect.training.dataset import read_examples
 from skysift.errors import InputError
 from skysift.ingest.optics import Dewarp
 from skysift.ingest.tags import Tags, read_tags
-from skysift.search import captures
+from skysift.search.review import captures
 from skysift.search.scan import Request, scan
 from skysift.sim.camera import RenderedCamera
 from skysift.synth.route import Route

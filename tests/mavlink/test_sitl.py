@@ -12,7 +12,7 @@ import pytest
 from mavlink.sitl import HOME, PLANE, SET_UP, URL, Sitl
 
 from skysift.flight.autopilot import mission_points
-from skysift.search.store import Store
+from skysift.search.stored.store import Store
 
 LOW = "--flat", "--obstacle-height", 5, "--ceiling", 60
 

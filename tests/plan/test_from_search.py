@@ -14,11 +14,11 @@ from skysift import Search
 from skysift.belief import Views
 from skysift.errors import InputError
 from skysift.geo.grid import Grid
-from skysift.search.foresight import LOG_ODDS, SEPARATIONS, information_table
+from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, information_table
 from skysift.search.options import Options
 from skysift.search.outlook import SearchOutlook
-from skysift.search.records import Ground
 from skysift.search.scan import Request, scan
+from skysift.search.stored.records import Ground
 from skysift.synth.flight import Survey, render_flight
 
 LOW = {"flat": True, "obstacle_m": 10}

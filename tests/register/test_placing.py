@@ -23,8 +23,8 @@ from skysift import Search
 from skysift.crew import ALONE
 from skysift.errors import InputError
 from skysift.search.correcting import Amendment, correct_flight
-from skysift.search.intake import Corrections
-from skysift.search.surveys import Elevation
+from skysift.search.frames.intake import Corrections
+from skysift.search.frames.surveys import Elevation
 from skysift.synth.flight import TagErrors, Target, render_flight
 
 POINTS = [(0, 0), (5, -6), (-4, 4), (8, 8)]

@@ -11,7 +11,7 @@ from drawn import MEADOW, candidate_at, value_at, write_boxes
 from skysift.errors import InputError
 from skysift.geo.grid import Grid
 from skysift.geo.rasters import write_geotiff
-from skysift.search.assumptions import Assumptions
+from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.options import FUSIONS, Options
 
 AROUND = Grid.covering((-60, -60, 60, 60), 4.0)
@@ -89,7 +89,7 @@ def test_trees_and_given_cover_lower_the_pod_and_keep_their_probability(meadow, 
 
 @pytest.mark.parametrize(("reach_px", "far_cover"), [(1500, 0.75), (20, 0.9)])
 def test_a_cover_map_holds_for_ground_that_is_flown_later(meadow, tmp_path, monkeypatch, reach_px, far_cover):
-    monkeypatch.setattr("skysift.search.assumptions.COVER_REACH_PX", reach_px)
+    monkeypatch.setattr("skysift.search.assessed.assumptions.COVER_REACH_PX", reach_px)
     wide, path = Grid.covering((-600, -600, 600, 600), 4.0), tmp_path / "cover.tif"
     write_geotiff(path, np.where(np.hypot(*wide.centres_m().T) < 50, 0.9, 0.75), wide, meadow.projection)
     told = Assumptions().with_cover(path, meadow.projection, (-20, -20, 20, 20))

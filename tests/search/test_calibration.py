@@ -14,9 +14,9 @@ from skysift import Search
 from skysift.detect.target import Target as Sought
 from skysift.errors import InputError
 from skysift.search.calibrating import calibrate
-from skysift.search.calibration import Calibration
+from skysift.search.evidence.calibration import Calibration
 from skysift.search.options import Options
-from skysift.search.records import Performance, Settings
+from skysift.search.stored.records import Performance, Settings
 from skysift.synth.flight import Target
 
 PLACES_M = [(east, north) for east in (-10, -3.5, 3, 9.5) for north in (-7, 0, 7)]

@@ -13,14 +13,14 @@ from PIL import Image
 from skysift import Search
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
-from skysift.search.assessment import NotReady
+from skysift.search.assessed.assessment import NotReady
 from skysift.search.correcting import Amendment, correct_flight
-from skysift.search.intake import Corrections, digest_of
+from skysift.search.frames.intake import Corrections, digest_of
 from skysift.search.options import Options
-from skysift.search.pictures import from_file
-from skysift.search.preview import preview
-from skysift.search.records import Evidence, Frame, Numbered
+from skysift.search.review.preview import preview
 from skysift.search.scan import Request, scan
+from skysift.search.stored.pictures import from_file
+from skysift.search.stored.records import Evidence, Frame, Numbered
 from skysift.synth.flight import Target
 from skysift.synth.video import Filming, Route, render_video
 

@@ -17,11 +17,12 @@ from skysift.export.outputs import write_outputs
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.register import blocks
-from skysift.search import coarsening, drawing, pieces
+from skysift.search.evidence import coarsening, pieces
 from skysift.search.finishing import finish
+from skysift.search.frames.screening import find_strays
 from skysift.search.outlook import SearchOutlook
-from skysift.search.records import Evidence, Ground, Performance
-from skysift.search.screening import find_strays
+from skysift.search.review import drawing
+from skysift.search.stored.records import Evidence, Ground, Performance
 from skysift.synth.flight import TagErrors, Target, render_flight
 
 PEOPLE = tuple(
@@ -99,7 +100,8 @@ def test_every_block_of_a_later_flight_takes_the_earlier_flights_gps(whole, tmp_
 def test_pieces_give_each_cell_all_its_looks_and_each_object_once(whole, again, in_pieces, monkeypatch):
     cuts = []
     monkeypatch.setattr(
-        "skysift.search.folding.once_each", lambda found: cuts.append(found) or pieces.once_each(found)
+        "skysift.search.evidence.folding.once_each",
+        lambda found: cuts.append(found) or pieces.once_each(found),
     )
     truth, _, before = whole
     after = again.assess()

@@ -15,7 +15,7 @@ from skysift import Search
 from skysift.crew import Crew
 from skysift.detect.target import Target
 from skysift.errors import InputError, SearchError
-from skysift.search.intake import Corrections
+from skysift.search.frames.intake import Corrections
 from skysift.search.scan import Request, scan
 from skysift.synth.flight import render_flight
 

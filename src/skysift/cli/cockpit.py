@@ -12,7 +12,7 @@ from skysift.errors import InputError, SkysiftError
 from skysift.flight.drone import STALE_S
 from skysift.flight.loop import UNCHECKED
 from skysift.flight.orders import DroneStatus, Order, Phase, Status, Word
-from skysift.workflows.fly_session import Flown, Session
+from skysift.workflows.fly.session import Flown, Session
 
 CHECKS_S = 30.0  # for an autopilot to settle, and a camera to start
 LINE_S = 10.0  # between reports of where the drones are

@@ -38,8 +38,8 @@ def correct(
     """Correct a stored flight's height, heading or terrain. Needs no photos."""
     from skysift.ingest.poses import read_poses
     from skysift.search.correcting import Amendment
-    from skysift.search.intake import Corrections
-    from skysift.search.surveys import Elevation
+    from skysift.search.frames.intake import Corrections
+    from skysift.search.frames.surveys import Elevation
     from skysift.workflows.correcting import correct_and_report
 
     values = Corrections(read_poses(poses) if poses else None, height, heading, pitch)

@@ -81,8 +81,8 @@ def fly(
     """Fly the search: look, fuse, replan, go down to confirm, come home."""
     from skysift.cli.cockpit import operate
     from skysift.search.options import Options
-    from skysift.workflows.fly_request import FlyRequest
-    from skysift.workflows.flying import open_flight
+    from skysift.workflows.fly.flying import open_flight
+    from skysift.workflows.fly.request import FlyRequest
 
     request = FlyRequest(
         search,

@@ -11,7 +11,7 @@ from skysift.cli import options as o
 from skysift.cli.show import show_json, warn
 
 if TYPE_CHECKING:
-    from skysift.workflows.planning import Planned
+    from skysift.workflows.plan.planning import Planned
 
 
 def plan(
@@ -77,8 +77,8 @@ def plan(
     from rich.console import Console
 
     from skysift.geo.coordinates import parse_lat_lon
-    from skysift.workflows.plan_request import PlanRequest
-    from skysift.workflows.planning import plan_flight
+    from skysift.workflows.plan.planning import plan_flight
+    from skysift.workflows.plan.request import PlanRequest
 
     request = PlanRequest(
         parse_lat_lon(launch),

@@ -68,10 +68,10 @@ def scan(
     from skysift.detect.target import Target
     from skysift.ingest.poses import read_poses
     from skysift.ingest.reading import Reading
-    from skysift.search.intake import Corrections
+    from skysift.search.frames.intake import Corrections
+    from skysift.search.frames.surveys import Elevation
     from skysift.search.options import Options
     from skysift.search.scan import NothingUsable, Request
-    from skysift.search.surveys import Elevation
     from skysift.workflows.scanning import scan_and_report
 
     reading = Reading(coordinate_order, focal, log, clock_offset)

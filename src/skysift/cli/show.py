@@ -12,7 +12,7 @@ import typer
 from skysift.progress import Progress
 
 if TYPE_CHECKING:
-    from skysift.search.assessment import Assessment
+    from skysift.search.assessed.assessment import Assessment
     from skysift.search.flights import Flight
     from skysift.search.scan import Outcome
 
@@ -68,7 +68,7 @@ def show_flights(flights: "Sequence[Flight]") -> None:
 def show_search(
     folder: Path, assessment: "Assessment", outcome: "Outcome | None" = None, as_json: bool = False
 ) -> None:
-    from skysift.search.practice import is_simulated
+    from skysift.search.stored.practice import is_simulated
 
     show_skipped(outcome.skipped if outcome else {})
     simulated = is_simulated(folder, assessment.settings)

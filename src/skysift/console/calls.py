@@ -21,8 +21,8 @@ from skysift.console.reach import Forbidden, Reach
 from skysift.console.state import Console, Opened
 from skysift.console.wording import without_options
 from skysift.errors import InputError, SearchError, SkysiftError
-from skysift.workflows.desk import Desk, Overtaken
-from skysift.workflows.jobs import explain
+from skysift.workflows.desk.desk import Desk, Overtaken
+from skysift.workflows.desk.jobs import explain
 
 MOST_BYTES = 32_000_000
 Model = TypeVar("Model", bound=BaseModel)

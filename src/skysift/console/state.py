@@ -9,12 +9,12 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from skysift.errors import SearchError, SkysiftError
-from skysift.workflows.desk import Desk
-from skysift.workflows.preferences import Preferences
+from skysift.workflows.desk.desk import Desk
+from skysift.workflows.desk.preferences import Preferences
 
 if TYPE_CHECKING:
-    from skysift.workflows.base_maps import BaseMap
-    from skysift.workflows.desk_flights import DeskFlight
+    from skysift.workflows.desk.base_maps import BaseMap
+    from skysift.workflows.desk.flights import DeskFlight
 
 PRESENT_S = 4.0  # since a reviewer's page last asked for news
 
@@ -86,6 +86,6 @@ class Console:
 def _base_map(path: Path | None) -> "BaseMap | None":
     if path is None:
         return None
-    from skysift.workflows.base_maps import open_base_map
+    from skysift.workflows.desk.base_maps import open_base_map
 
     return open_base_map(path)

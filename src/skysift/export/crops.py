@@ -5,8 +5,8 @@ import numpy as np
 
 from skysift.export.handover import Handover
 from skysift.export.wording import round_length
-from skysift.search.candidates import Candidate
-from skysift.search.pictures import CROP_SIZES, from_file, to_jpeg
+from skysift.search.assessed.candidates import Candidate
+from skysift.search.stored.pictures import CROP_SIZES, from_file, to_jpeg
 
 SIDE_PX = 208
 

@@ -14,11 +14,11 @@ from skysift.belief.priors import RingPrior, WithinArea
 from skysift.errors import InputError
 from skysift.export.wording import NOTATIONS, chance_of, plain
 from skysift.search import Search
-from skysift.search.assessment import Assessment
-from skysift.search.assumptions import Assumptions
-from skysift.search.candidates import Candidate
-from skysift.search.practice import is_simulated
-from skysift.search.records import Frame, View
+from skysift.search.assessed.assessment import Assessment
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.assessed.candidates import Candidate
+from skysift.search.stored.practice import is_simulated
+from skysift.search.stored.records import Frame, View
 
 MOST_MARKERS = 100  # of candidates that nobody has looked at; more would bury an incident map
 SIMULATED = "SIMULATED: this is not a real search. Send nobody to these places."

@@ -18,8 +18,8 @@ from skysift.export.markup import KML, Node, kml_colour, xml, zipped
 from skysift.export.shapes import Shape, shapes_of, unwrapped
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.search.pictures import from_file, to_png
-from skysift.search.records import Mosaic
+from skysift.search.stored.pictures import from_file, to_png
+from skysift.search.stored.records import Mosaic
 
 CROPS = 4
 WIDEST_PX = 2048  # of an overlay; viewers blur or refuse larger ones

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from skysift.export.mosaics import joined_mosaics
 from skysift.export.wording import rounded
 from skysift.geo.grid import Grid
-from skysift.search.assessment import Assessment
-from skysift.search.pictures import to_png
-from skysift.search.records import Mosaic
-from skysift.search.regions import Region
+from skysift.search.assessed.assessment import Assessment
+from skysift.search.assessed.regions import Region
+from skysift.search.stored.pictures import to_png
+from skysift.search.stored.records import Mosaic
 
 WIDEST_PX = 1400
 GAP_POD = 0.2  # ground searched to less than this is shown as a gap

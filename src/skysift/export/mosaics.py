@@ -7,8 +7,8 @@ import numpy as np
 
 from skysift.detect.sensor import rescale
 from skysift.geo.grid import Grid
-from skysift.search.pictures import from_file, to_jpeg, to_png
-from skysift.search.records import Mosaic
+from skysift.search.stored.pictures import from_file, to_jpeg, to_png
+from skysift.search.stored.records import Mosaic
 
 PIXELS = 2400**2  # in all
 

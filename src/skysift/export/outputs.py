@@ -9,7 +9,7 @@ from skysift.export.wording import STAMP
 from skysift.files import replacing
 from skysift.geo.rasters import write_parts
 from skysift.search import Search
-from skysift.search.assessment import Assessment
+from skysift.search.assessed.assessment import Assessment
 
 REPORT = "report.html"
 MAPS = {

@@ -11,8 +11,8 @@ from skysift.export.pages import render
 from skysift.export.wording import round_length
 from skysift.geo.grid import Grid
 from skysift.search.flights import list_flights
-from skysift.search.pictures import CROP_SIZES
-from skysift.search.records import Mosaic, View
+from skysift.search.stored.pictures import CROP_SIZES
+from skysift.search.stored.records import Mosaic, View
 
 CROP_BYTES = 12_000_000  # in all; past this, candidates show only their clearest views
 PAGE_BYTES = 21_000_000  # for the crops and the map together

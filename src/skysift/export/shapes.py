@@ -18,7 +18,7 @@ from skysift.export.wording import percent, plain
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.search.regions import Region
+from skysift.search.assessed.regions import Region
 
 WIDE_ERROR_M = 15.0  # past this, a marker alone would claim too much, so its circle is drawn
 MOST_GAPS, LEAST_GAP_M2 = 30, 100.0

@@ -11,10 +11,10 @@ from skysift.export.pages import render
 from skysift.export.report import overview
 from skysift.export.wording import NOTATIONS
 from skysift.geo.grid import Grid
-from skysift.search.candidates import Candidate
-from skysift.search.drawing import draw_ground
-from skysift.search.pictures import to_jpeg
-from skysift.search.records import View
+from skysift.search.assessed.candidates import Candidate
+from skysift.search.review.drawing import draw_ground
+from skysift.search.stored.pictures import to_jpeg
+from skysift.search.stored.records import View
 
 MOST_UNREVIEWED = 20  # pages, unless they are asked for by number
 VIEWS = 4

@@ -6,7 +6,7 @@ from skysift.export.crops import labelled_crops
 from skysift.export.handover import KINDS, Handover
 from skysift.export.markup import Node, xml, zipped
 from skysift.register.shots import RADIUS_95
-from skysift.search.candidates import Candidate
+from skysift.search.assessed.candidates import Candidate
 
 SPOT = "b-m-p-s-m"
 UNKNOWN = "9999999"

@@ -10,7 +10,7 @@ import numpy as np
 from skysift.geo import coordinates
 
 if TYPE_CHECKING:
-    from skysift.search.candidates import Candidate
+    from skysift.search.assessed.candidates import Candidate
 
 STAMP = "Exported from a search by skysift"  # in every file, so that it can be told from a user's own
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

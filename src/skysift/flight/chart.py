@@ -12,7 +12,7 @@ from scipy.special import logit
 
 from skysift.belief import Belief, Curve, Fusion, ObservationModel, Visibility
 from skysift.geo.grid import Grid
-from skysift.search.fitting import ALERT_RATIO
+from skysift.search.evidence.fitting import ALERT_RATIO
 
 CONFIRMED = 0.9
 AS_GIVEN = Curve((0.0, 1000.0), (0.0, 1000.0))  # a target's mean, where each look brings its own

@@ -6,9 +6,9 @@ from shapely import Geometry
 
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
-from skysift.search.assessment import REST_OF_WORLD, Assessment
-from skysift.search.assumptions import Assumptions
-from skysift.search.records import Settings
+from skysift.search.assessed.assessment import REST_OF_WORLD, Assessment
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.stored.records import Settings
 
 CELL_M, MOST_CELLS = 4.0, 300_000  # a live pose is good to a metre or two
 BESIDE_M = 60.0  # a camera sees past the fence

@@ -14,13 +14,13 @@ from skysift.belief.fit import FEWEST_CELLS, fit_process
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
 from skysift.ingest.places import read_places
-from skysift.search.calibration import Calibration
-from skysift.search.fitting import ROBUST, Planted, columns, fit_empty
-from skysift.search.fusing import LOG_ALERT
+from skysift.search.evidence.calibration import Calibration
+from skysift.search.evidence.fitting import ROBUST, Planted, columns, fit_empty
+from skysift.search.evidence.fusing import LOG_ALERT
+from skysift.search.evidence.looks import Look
 from skysift.search.known import EMPTY, Known, Labelled, known_from_verdicts, label_looks
-from skysift.search.looks import Look
-from skysift.search.records import Performance, Settings
 from skysift.search.search import Search
+from skysift.search.stored.records import Performance, Settings
 
 FEWEST_TARGETS, MOST_TARGETS = FEWEST_CELLS, 1000
 FEWEST_ALERTS = 3

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from skysift.crew import Crew
 from skysift.errors import InputError
 from skysift.search.finishing import finish, settle_flights
-from skysift.search.intake import HIGHEST_M, Corrections
-from skysift.search.records import Frame, Ground, Unplaced
-from skysift.search.shelf import correct_frame
-from skysift.search.store import Store
-from skysift.search.surveys import Elevation
+from skysift.search.frames.intake import HIGHEST_M, Corrections
+from skysift.search.frames.shelf import correct_frame
+from skysift.search.frames.surveys import Elevation
+from skysift.search.stored.records import Frame, Ground, Unplaced
+from skysift.search.stored.store import Store
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,18 @@ import numpy as np
 from skysift.crew import Crew
 from skysift.errors import InputError
 from skysift.geo.projection import Projection
-from skysift.search.assessment import NotReady
-from skysift.search.drawing import draw_flight
-from skysift.search.folding import fold_flight
-from skysift.search.looks import RESCALE_BEYOND
-from skysift.search.packing import pack
-from skysift.search.placing import find_cover, place_flight
-from skysift.search.reading import typical_resolution_m
-from skysift.search.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced
-from skysift.search.scored import SCORES, fuse_scores
-from skysift.search.sorties import assign_flights
-from skysift.search.store import Store
-from skysift.search.verdicts import Outdated, known_targets
+from skysift.search.assessed.assessment import NotReady
+from skysift.search.evidence.folding import fold_flight
+from skysift.search.evidence.looks import RESCALE_BEYOND
+from skysift.search.evidence.placing import find_cover, place_flight
+from skysift.search.evidence.scored import SCORES, fuse_scores
+from skysift.search.frames.reading import typical_resolution_m
+from skysift.search.frames.sorties import assign_flights
+from skysift.search.review.drawing import draw_flight
+from skysift.search.review.verdicts import Outdated, known_targets
+from skysift.search.stored.packing import pack
+from skysift.search.stored.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced
+from skysift.search.stored.store import Store
 
 Reread = Callable[[dict[int, Frame], Ground], None]
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from skysift.search.records import Frame, Ground, Performance
-from skysift.search.store import Store
+from skysift.search.stored.records import Frame, Ground, Performance
+from skysift.search.stored.store import Store
 
 
 @dataclass(frozen=True)

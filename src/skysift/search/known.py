@@ -13,13 +13,13 @@ from skysift.belief.fit import FEWEST_CELLS
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
 from skysift.geo.grid import Grid
-from skysift.search.fusing import flight_looks
-from skysift.search.looks import SLACK_M, Look
-from skysift.search.records import Evidence, Ground, Verdict
+from skysift.search.evidence.fusing import flight_looks
+from skysift.search.evidence.looks import SLACK_M, Look
+from skysift.search.evidence.visibility import TYPED_ERROR_M
+from skysift.search.evidence.warmth import against_the_crowd, score_of_tests
+from skysift.search.review.verdicts import PROVING
 from skysift.search.search import Search
-from skysift.search.verdicts import PROVING
-from skysift.search.visibility import TYPED_ERROR_M
-from skysift.search.warmth import against_the_crowd, score_of_tests
+from skysift.search.stored.records import Evidence, Ground, Verdict
 
 EMPTY, BESIDE = -1, -2  # a cell's label, where it is not the index of a target
 STANDS_OUT = math.log(10)  # the least log ratio of an object that a typed position may be moved to

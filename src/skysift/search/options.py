@@ -8,9 +8,9 @@ from skysift.belief.priors import RingPrior
 from skysift.errors import InputError
 from skysift.geo.grid import Bounds
 from skysift.geo.projection import Projection
-from skysift.search.assumptions import Assumptions
-from skysift.search.records import Evidence, Settings
-from skysift.search.store import Store
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.stored.records import Evidence, Settings
+from skysift.search.stored.store import Store
 
 FUSIONS = ("correlated", "independent", "class-only", "best-look")
 MOST_LISTED = 5000
@@ -59,7 +59,7 @@ class Options:
             new = replace(new, expected=self.expected, rest_of_world=self.rest_of_world)
         if self.calibration:
             from skysift.detect.spots import WARM_SPOT  # both are slow to import
-            from skysift.search.calibration import Calibration
+            from skysift.search.evidence.calibration import Calibration
 
             if new.detector == WARM_SPOT:
                 raise InputError(

@@ -15,11 +15,11 @@ from skysift.plan.aircraft import Lens
 from skysift.plan.canvas import Worth
 from skysift.plan.imaging import Imaging
 from skysift.plan.outlook import Lead
-from skysift.search.assessment import Assessment, assess
-from skysift.search.assumptions import Assumptions
-from skysift.search.foresight import LOG_ODDS, SEPARATIONS, Foresight, information_table
-from skysift.search.records import Evidence, Frame, Ground, Performance
+from skysift.search.assessed.assessment import Assessment, assess
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, Foresight, information_table
 from skysift.search.search import Search
+from skysift.search.stored.records import Evidence, Frame, Ground, Performance
 
 _PODS = np.linspace(0, 1, 101)
 

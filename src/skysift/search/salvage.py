@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from skysift.errors import InputError, SearchError
-from skysift.search.assumptions import Assumptions
-from skysift.search.database import check_format, connect_damaged
-from skysift.search.detectors import DetectorFile
-from skysift.search.opening import open_to_add
-from skysift.search.packing import is_whole
-from skysift.search.records import (
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.review.verdicts import Mark
+from skysift.search.stored.database import check_format, connect_damaged
+from skysift.search.stored.detectors import DetectorFile
+from skysift.search.stored.opening import open_to_add
+from skysift.search.stored.packing import is_whole
+from skysift.search.stored.records import (
     Evidence,
     Frame,
     Ground,
@@ -25,8 +26,7 @@ from skysift.search.records import (
     Unplaced,
     Verdict,
 )
-from skysift.search.store import FILE_NAME, Store
-from skysift.search.verdicts import Mark
+from skysift.search.stored.store import FILE_NAME, Store
 
 DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Unplaced)}
 FRAME_KINDS = ({"Frame", "Pictures", "Detection", "Features"}, {"Frame", "Pictures", "Cover", "Scores"})

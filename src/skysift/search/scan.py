@@ -17,22 +17,22 @@ from skysift.errors import InputError, PhotoError, SearchError
 from skysift.geo.projection import Projection
 from skysift.ingest.files import find_photos, find_videos, is_gone
 from skysift.ingest.video import close_videos
-from skysift.search.assumptions import Assumptions
-from skysift.search.budget import by_information
-from skysift.search.detectors import keep_detector, sensors_of, settings_for, with_digest
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.evidence.budget import by_information
+from skysift.search.evidence.warmth import previews
 from skysift.search.finishing import at_true_scale, finish, settle_flights
 from skysift.search.flights import Flight, list_flights
-from skysift.search.intake import Corrections, fetch, photo_frame, video_frames
-from skysift.search.opening import open_to_add
+from skysift.search.frames.intake import Corrections, fetch, photo_frame, video_frames
+from skysift.search.frames.readers import LocalReader, Reader
+from skysift.search.frames.reading import Scored
+from skysift.search.frames.screening import find_strays, with_courses
+from skysift.search.frames.shelf import Shelf
+from skysift.search.frames.surveys import Elevation, flown_bounds
 from skysift.search.options import Options, save_choices
-from skysift.search.readers import LocalReader, Reader
-from skysift.search.reading import Scored
-from skysift.search.records import Evidence, Frame, Ground, Settings, Unplaced
-from skysift.search.screening import find_strays, with_courses
-from skysift.search.shelf import Shelf
-from skysift.search.store import Store
-from skysift.search.surveys import Elevation, flown_bounds
-from skysift.search.warmth import previews
+from skysift.search.stored.detectors import keep_detector, sensors_of, settings_for, with_digest
+from skysift.search.stored.opening import open_to_add
+from skysift.search.stored.records import Evidence, Frame, Ground, Settings, Unplaced
+from skysift.search.stored.store import Store
 
 LEFT_OUT = "left out by the budget; scan again to add it"
 READING_SHARE = 0.5  # of a time budget; registering and fusing the frames takes the rest
@@ -82,7 +82,7 @@ def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
         stack.callback(close_videos)
         reader: Callable[[Settings, Sensors], Reader] = LocalReader
         if request.scheduler is not None:
-            from skysift.search.cluster import ClusterReader, connected  # an extra
+            from skysift.search.frames.cluster import ClusterReader, connected  # an extra
 
             reader = partial(ClusterReader, stack.enter_context(connected(request.scheduler)))
         store = stack.enter_context(open_to_add(folder, hopeless=NothingUsable))

@@ -13,18 +13,18 @@ from numpy.typing import ArrayLike, NDArray
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError, SearchError
 from skysift.geo.grid import Grid
-from skysift.search.assessment import Assessment, NotReady, assess, is_behind
-from skysift.search.assumptions import Assumptions
-from skysift.search.candidates import Candidate
+from skysift.search.assessed.assessment import Assessment, NotReady, assess, is_behind
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.views import views_at, views_of
 from skysift.search.flights import Flight, list_flights
-from skysift.search.marks import add_mark
 from skysift.search.options import Options, save_choices
-from skysift.search.originals import Picture, fullest_picture
-from skysift.search.records import Evidence, Frame, Settings, Verdict, View, label_of
-from skysift.search.store import Store
-from skysift.search.verdicts import VERDICTS, name_marked, now, record, take_back
-from skysift.search.viewpoints import Viewpoints
-from skysift.search.views import views_at, views_of
+from skysift.search.review.marks import add_mark
+from skysift.search.review.originals import Picture, fullest_picture
+from skysift.search.review.verdicts import VERDICTS, name_marked, now, record, take_back
+from skysift.search.review.viewpoints import Viewpoints
+from skysift.search.stored.records import Evidence, Frame, Settings, Verdict, View, label_of
+from skysift.search.stored.store import Store
 
 
 class Search:

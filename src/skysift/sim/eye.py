@@ -11,7 +11,7 @@ from skysift.flight.guard import SLACK_M
 from skysift.flight.vehicle import Clock, Vehicle
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
-from skysift.search.scored import Scores, score_picture
+from skysift.search.evidence.scored import Scores, score_picture
 from skysift.sim.world import GRID, HALF_VIEW, RULES, SHIFT, World
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from skysift.errors import InputError
 from skysift.progress import Progress
-from skysift.search.assessment import Assessment
-from skysift.search.practice import DEMO_PHOTOS
+from skysift.search.assessed.assessment import Assessment
 from skysift.search.scan import Outcome, Request
+from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.synth.flight import render_flight
 from skysift.workflows.scanning import scan_and_report
 

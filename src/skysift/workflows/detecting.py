@@ -20,7 +20,7 @@ from skysift.ingest.files import find_photos
 from skysift.ingest.photo import decode
 from skysift.ingest.tags import Tags, read_tags
 from skysift.progress import Progress
-from skysift.search.reading import tagged_camera, typical_resolution_m
+from skysift.search.frames.reading import tagged_camera, typical_resolution_m
 from skysift.workflows.cores import all_cores
 
 LOWEST_M = 2.0  # a tagged height under this is not the height above the ground in view

@@ -9,7 +9,7 @@ from skysift.export.handover import Handover
 from skysift.export.outputs import write_outputs
 from skysift.progress import Progress
 from skysift.search import Search
-from skysift.search.assessment import Assessment
+from skysift.search.assessed.assessment import Assessment
 from skysift.workflows.cores import all_cores
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from skysift.export.outputs import write_outputs
 from skysift.progress import Progress
 from skysift.search import Search
-from skysift.search.assessment import Assessment
+from skysift.search.assessed.assessment import Assessment
 from skysift.search.options import Options
 from skysift.workflows.cores import all_cores
 

@@ -19,13 +19,13 @@ def _folder(call: Call) -> Path:
 
 
 def listed(call: Call) -> list[dict[str, Any]]:
-    from skysift.search.captures import list_captures
+    from skysift.search.review.captures import list_captures
 
     return [{"name": c.name, "marks": c.marks, "empty": c.empty} for c in list_captures(_folder(call))]
 
 
 def picture(call: Call) -> Response:
-    from skysift.search.captures import FOLDER
+    from skysift.search.review.captures import FOLDER
 
     for path in (_folder(call) / FOLDER).glob("*.jpg"):
         if path.name == call["name"]:
@@ -40,7 +40,7 @@ class Label(Form):
 
 
 def label(call: Call) -> list[dict[str, Any]]:
-    from skysift.search import captures
+    from skysift.search.review import captures
 
     asked, folder = call.form(Label), _folder(call)
     if asked.action in ("mark", "unmark"):
@@ -51,7 +51,7 @@ def label(call: Call) -> list[dict[str, Any]]:
 
 
 def training_set(call: Call) -> Response:
-    from skysift.search.captures import FOLDER, export_training_set
+    from skysift.search.review.captures import FOLDER, export_training_set
 
     call.reach.tree(str(_folder(call) / FOLDER))
     with TemporaryDirectory() as scratch:

@@ -16,10 +16,10 @@ from skysift.console.wording import without_options
 from skysift.errors import InputError
 from skysift.export.wording import percent
 from skysift.flight.orders import Order, Word
-from skysift.workflows.desk_flights import DeskFlight, unheard
+from skysift.workflows.desk.flights import DeskFlight, unheard
 
 if TYPE_CHECKING:
-    from skysift.workflows.fly_request import FlyRequest
+    from skysift.workflows.fly.request import FlyRequest
 
 MOST_EVENTS, MOST_TRACK = 40, 600
 LATE_S = 5.0  # an order that sets a drone moving is refused if the page knew nothing newer than this
@@ -93,7 +93,7 @@ def _start(call: Call, request: "FlyRequest") -> None:
 
 
 def simulate(call: Call) -> None:
-    from skysift.workflows.fly_request import RENDERED, FlyRequest
+    from skysift.workflows.fly.request import RENDERED, FlyRequest
 
     asked = call.form(Rehearsal)
     cameras = (RENDERED,) if asked.pictures else ()
@@ -102,7 +102,7 @@ def simulate(call: Call) -> None:
 
 
 def connect(call: Call) -> None:
-    from skysift.workflows.fly_request import FlyRequest
+    from skysift.workflows.fly.request import FlyRequest
 
     if not call.local:  # an address can name any file, device or host
         raise Forbidden("A drone is connected at the laptop. After that it can be flown from here.")

@@ -9,10 +9,10 @@ from skysift.console.calls import Call, Form, get
 from skysift.errors import InputError
 from skysift.export.wording import percent
 from skysift.geo.coordinates import parse_lat_lon
-from skysift.search.pictures import CROP_SIZES
-from skysift.workflows import tiles
-from skysift.workflows.overview import Layer, footprints_of, tracks_of
-from skysift.workflows.preferences import written
+from skysift.search.stored.pictures import CROP_SIZES
+from skysift.workflows.desk import tiles
+from skysift.workflows.desk.overview import Layer, footprints_of, tracks_of
+from skysift.workflows.desk.preferences import written
 
 MOST_LOOKS = 48
 GROUND_CROPS = 3  # how much wider than a candidate's the crops of clicked ground are, as a click is rough

@@ -11,10 +11,10 @@ from skysift.console.calls import Call, Form, get
 from skysift.console.wording import without_options
 from skysift.export.wording import chance_of, percent
 from skysift.geo.areas import Segment
-from skysift.search.candidates import Candidate
-from skysift.workflows.desk_plans import latest_plan
-from skysift.workflows.overview import Overview
-from skysift.workflows.preferences import written
+from skysift.search.assessed.candidates import Candidate
+from skysift.workflows.desk.overview import Overview
+from skysift.workflows.desk.plans import latest_plan
+from skysift.workflows.desk.preferences import written
 
 MOST_SKIPPED = 200
 

@@ -8,7 +8,7 @@ from skysift.console.api.exports import handed_over
 from skysift.console.calls import Call, Form, get, post
 from skysift.errors import InputError
 from skysift.geo.coordinates import parse_lat_lon
-from skysift.workflows.desk_plans import plan_file, start_plan
+from skysift.workflows.desk.plans import plan_file, start_plan
 
 
 class Site(Form):

@@ -11,9 +11,9 @@ from skysift.errors import InputError
 from skysift.export.wording import round_length
 from skysift.geo.coordinates import parse_lat_lon
 from skysift.search import Search
-from skysift.search.pictures import CROP_SIZES
-from skysift.search.records import Frame, View
-from skysift.workflows.preferences import written
+from skysift.search.stored.pictures import CROP_SIZES
+from skysift.search.stored.records import Frame, View
+from skysift.workflows.desk.preferences import written
 
 Number = Annotated[int, Field(ge=1, lt=2**62)]
 

@@ -11,10 +11,10 @@ from skysift.console.reach import Forbidden
 from skysift.detect.target import Target
 from skysift.errors import InputError
 from skysift.geo.coordinates import parse_lat_lon
-from skysift.workflows import groundwork
-from skysift.workflows.desk import make_search
-from skysift.workflows.desk_scans import start_demo, start_finishing, start_scan
-from skysift.workflows.preferences import Notation
+from skysift.workflows.desk import groundwork
+from skysift.workflows.desk.desk import make_search
+from skysift.workflows.desk.preferences import Notation
+from skysift.workflows.desk.scans import start_demo, start_finishing, start_scan
 
 DEMO = "Practice search"
 Place = tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-360, le=360)]]
@@ -26,7 +26,7 @@ class Browsing(Form):
 
 
 def folders(call: Call) -> dict[str, Any]:
-    from skysift.workflows.folders import entry_of, list_folder, places
+    from skysift.workflows.desk.folders import entry_of, list_folder, places
 
     asked, reach = call.form(Browsing), call.reach
     starts = places() if reach.roots is None else reach.roots
@@ -45,7 +45,7 @@ def folders(call: Call) -> dict[str, Any]:
 
 
 def searches(call: Call) -> dict[str, Any]:
-    from skysift.workflows.folders import entry_of, searches_in
+    from skysift.workflows.desk.folders import entry_of, searches_in
 
     console, reach = call.console, call.reach
     found = dict.fromkeys(
@@ -107,9 +107,9 @@ class Scan(Form):
 
 
 def scan(call: Call) -> None:
-    from skysift.search.intake import Corrections
+    from skysift.search.frames.intake import Corrections
+    from skysift.search.frames.surveys import Elevation
     from skysift.search.scan import Request
-    from skysift.search.surveys import Elevation
 
     asked = call.form(Scan)
     request = Request(
@@ -132,7 +132,7 @@ def cancel(call: Call) -> None:
 
 
 def provisional(call: Call) -> Any:
-    from skysift.search.preview import preview
+    from skysift.search.review.preview import preview
 
     return preview(call.desk.folder, 12)
 

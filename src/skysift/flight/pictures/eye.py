@@ -19,13 +19,13 @@ from skysift.flight.pictures.ledger import Ledger
 from skysift.flight.pictures.reader import Read, Reader
 from skysift.flight.vehicle import Clock
 from skysift.ingest.tags import Tags
-from skysift.search.captures import save_capture
-from skysift.search.looks import Look
-from skysift.search.pictures import to_jpeg
-from skysift.search.reading import Scored
-from skysift.search.records import Frame
-from skysift.search.shelf import Shelf
-from skysift.search.sorties import PAUSE_S
+from skysift.search.evidence.looks import Look
+from skysift.search.frames.reading import Scored
+from skysift.search.frames.shelf import Shelf
+from skysift.search.frames.sorties import PAUSE_S
+from skysift.search.review.captures import save_capture
+from skysift.search.stored.pictures import to_jpeg
+from skysift.search.stored.records import Frame
 
 SHOWN_PX = 960
 SAME_VIEW_M, SAME_VIEW = 1.5, 0.05  # in metres, and as a share of the height

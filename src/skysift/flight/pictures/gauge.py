@@ -13,12 +13,12 @@ from skysift.flight.chart import AS_GIVEN
 from skysift.flight.pictures.pooling import strength_of
 from skysift.geo.grid import Grid
 from skysift.plan.imaging import wanted_px
-from skysift.search.calibration import Calibration
-from skysift.search.fitting import ROBUST, Planted, fit_empty
-from skysift.search.foresight import Foresight
-from skysift.search.looks import Look
-from skysift.search.records import Performance, Settings
-from skysift.search.warmth import against_the_crowd, standouts_of
+from skysift.search.evidence.calibration import Calibration
+from skysift.search.evidence.fitting import ROBUST, Planted, fit_empty
+from skysift.search.evidence.foresight import Foresight
+from skysift.search.evidence.looks import Look
+from skysift.search.evidence.warmth import against_the_crowd, standouts_of
+from skysift.search.stored.records import Performance, Settings
 
 USUAL_GROUND = ScoreProcess(0.0, 0.15, (20.0, 20.0, 20.0), 0.15, persistent=0.7)
 USUAL_SHIFT = 5.0

@@ -16,9 +16,9 @@ from skysift.flight.pictures.gauge import Gauge
 from skysift.flight.pictures.pooling import Pooling
 from skysift.geo.camera import Lens
 from skysift.geo.grid import Grid
-from skysift.search.looks import Look
-from skysift.search.records import Settings
-from skysift.search.visibility import assumed
+from skysift.search.evidence.looks import Look
+from skysift.search.evidence.visibility import assumed
+from skysift.search.stored.records import Settings
 
 SHORTEST_INTERVAL_S = 1.0
 SPARE_TIME = 1.2  # for refits, and for the wait until the loop comes round

@@ -27,11 +27,11 @@ from skysift.geo.camera import Camera, Lens, enu_from_camera
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.ingest.tags import Tags
-from skysift.search.detectors import sensors_of
-from skysift.search.intake import Corrections
-from skysift.search.records import Frame, Settings
-from skysift.search.shelf import Shelf
-from skysift.search.store import Store
+from skysift.search.frames.intake import Corrections
+from skysift.search.frames.shelf import Shelf
+from skysift.search.stored.detectors import sensors_of
+from skysift.search.stored.records import Frame, Settings
+from skysift.search.stored.store import Store
 
 MOST_THREADS = 4
 USUAL_LENS = Lens.pinhole(1920, 1080, 1300.0)  # until a camera's first picture

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from skysift.geo.grid import Grid
-from skysift.search.fitting import UPPER
-from skysift.search.looks import SLACK_M, Look
-from skysift.search.sightings import APART
+from skysift.search.evidence.fitting import UPPER
+from skysift.search.evidence.looks import SLACK_M, Look
+from skysift.search.evidence.sightings import APART
 
 STANDS_OUT, STRIKING = 4.0, 8.0  # in deviations of a frame's own fine cells
 MOST_STANDOUTS = 40

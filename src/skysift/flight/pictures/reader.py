@@ -17,11 +17,11 @@ from skysift.flight.pictures.tracker import Tracker
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.register.shots import Placement, Shot
-from skysift.search.intake import digest_of
-from skysift.search.looks import Look, take_look
-from skysift.search.pictures import Map
-from skysift.search.reading import Opened, Scored, typical_resolution_m
-from skysift.search.records import Cover, Detection, Frame
+from skysift.search.evidence.looks import Look, take_look
+from skysift.search.frames.intake import digest_of
+from skysift.search.frames.reading import Opened, Scored, typical_resolution_m
+from skysift.search.stored.pictures import Map
+from skysift.search.stored.records import Cover, Detection, Frame
 
 _NOTHING = Map.of(np.zeros((1, 1)), 0.0, 1.0)
 OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, from all of its frames

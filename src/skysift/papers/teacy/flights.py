@@ -15,10 +15,10 @@ from skysift.errors import InputError
 from skysift.ingest.places import read_places
 from skysift.ingest.poses import read_poses
 from skysift.search import Search
-from skysift.search.intake import Corrections
+from skysift.search.frames.intake import Corrections
 from skysift.search.known import Known, Labelled, label_looks
-from skysift.search.records import Evidence, Ground
 from skysift.search.scan import Request, scan
+from skysift.search.stored.records import Evidence, Ground
 from skysift.synth import flight as rendered
 from skysift.synth.figures import draw_figure
 

@@ -17,7 +17,7 @@ from skysift.errors import InputError
 from skysift.papers.teacy.flights import Dataset
 from skysift.papers.teacy.simulation import MODELS, paired_ratio
 from skysift.progress import Progress
-from skysift.search.fitting import columns
+from skysift.search.evidence.fitting import columns
 from skysift.search.known import BESIDE, EMPTY, Labelled
 
 MOST_LOOKS = 12

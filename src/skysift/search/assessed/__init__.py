@@ -1,0 +1,1 @@
+"""The flights' evidence joined with the prior and the verdicts."""

@@ -1,0 +1,47 @@
+"""Which frames to process first when there is not time for all (Teacy et al. 2015, section 5.2)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skysift.belief import ObservationModel, ScoreProcess
+from skysift.belief.ordering import most_informative
+from skysift.belief.priors import Prior
+from skysift.geo.grid import Grid
+from skysift.geo.projection import Projection
+from skysift.geo.terrain import Terrain
+from skysift.search.evidence.coarsening import merging_for
+from skysift.search.evidence.looks import cells_in_view, footprint
+from skysift.search.frames.reading import tagged_camera
+from skysift.search.stored.records import Frame
+
+CELLS_A_FRAME = 300
+# No score is known yet, so the order rests on how detectors usually behave: mostly the same from any side.
+_EMPTY = ScoreProcess(0.0, 0.2, (20.0, 20.0, 20.0), 0.15, 0.65)
+TYPICAL = ObservationModel(_EMPTY, replace(_EMPTY, mean=3.0))
+
+
+def by_information(
+    frames: Sequence[Frame], done: Sequence[Frame], prior: Prior | None, projection: Projection
+) -> Iterator[int]:
+    """Yield the index of each frame, first the one that adds most to those before it and those already done."""
+    flat = Terrain.flat()
+    cameras = [tagged_camera(f.tags, projection.east_north(f.lat_lon)) for f in (*frames, *done)]
+    outlines = [footprint(camera, flat) for camera in cameras]
+    area_m2 = np.median([np.ptp(outline, axis=0).prod() for outline in outlines])
+    grid = Grid.around(np.concatenate(outlines), float(area_m2 / CELLS_A_FRAME) ** 0.5)
+    each = [cells_in_view(camera, flat, grid)[0] for camera in cameras]
+    shown = np.unique(np.concatenate(each))  # the ground between two areas takes no room
+    views = [
+        (camera.position_m, np.searchsorted(shown, cells))
+        for camera, cells in zip(cameras, each, strict=True)
+    ]
+    mass = np.ones(len(shown))
+    if prior:
+        coarse = grid.coarser(merging_for([grid]))
+        mass = prior.mass(coarse, projection).ravel()[coarse.cells_at(grid.centres_m(shown))]
+    chance = 1e-3 * (mass / max(mass.max(), 1e-300) + 1e-4)
+    for _, cells in views[len(frames) :]:
+        chance[cells] *= 0.4  # about what a look leaves of the value of the next
+    return iter(most_informative(views[: len(frames)], chance, TYPICAL))

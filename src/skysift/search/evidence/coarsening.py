@@ -1,0 +1,67 @@
+"""Maps of bounded size: past a few square kilometres, their cells are merged. Looks are always fused unmerged."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.geo.grid import Grid
+from skysift.search.stored.records import Evidence
+
+MOST_CELLS = 4_000_000
+
+
+def merging_for(grids: Iterable[Grid]) -> int:
+    """Return how many cells along each side must become one, for the grids to fit in a map."""
+    cells, factor = sum(grid.size for grid in grids), 1
+    while cells > MOST_CELLS * factor**2:
+        factor *= 2
+    return factor
+
+
+def mean_over(values: NDArray, grid: Grid, factor: int) -> NDArray:
+    """Return a map on `grid.coarser(factor)`. Cells off the grid count as 0."""
+    if factor == 1:
+        return values.astype(np.float32).reshape(grid.shape)
+    coarse = grid.coarser(factor)
+    whole = coarse.finer(factor)
+    padded = np.zeros(whole.shape, np.float32)
+    padded[whole.window(grid)] = values.reshape(grid.shape)
+    return cv2.resize(padded, coarse.shape[::-1], interpolation=cv2.INTER_AREA)
+
+
+def folded(
+    grid: Grid,
+    merged: int,
+    shortfall: NDArray,
+    pod: NDArray,
+    visible: NDArray,
+    seen: NDArray,
+    crowns: NDArray,
+    looks: NDArray,
+) -> Evidence:
+    """Return evidence, without sightings, from means over each cell, in which unseen ground counts as 0.
+
+    `shortfall` is 1 less the ratio, `pod` allows for blindness, and `seen` is the share of the cell in any look.
+    """
+    seen = np.maximum(seen, 1e-9)
+    visible = visible / seen
+    maps = np.log(np.maximum(1 - shortfall, 1e-9)), pod / np.maximum(visible, 1e-9), visible, crowns / seen
+    log_ratio, pod, visible, canopy = (values.astype(np.float16) for values in maps)
+    return Evidence(
+        grid, log_ratio, pod, visible, canopy, np.minimum(looks + 0.5, 255).astype(np.uint8), [], merged
+    )
+
+
+def coarsened(evidence: Evidence, merged: int) -> Evidence:
+    if (factor := merged // evidence.merged) == 1:
+        return evidence
+    e = evidence
+    log_ratio, pod, visible, canopy = (
+        m.astype(np.float32) for m in (e.log_ratio, e.pod, e.visible, e.canopy)
+    )
+    maps = -np.expm1(log_ratio), pod * visible, visible, e.looks > 0, canopy, e.looks
+    means = (mean_over(values, e.grid, factor) for values in maps)
+    return replace(folded(e.grid.coarser(factor), merged, *means), sightings=e.sightings)

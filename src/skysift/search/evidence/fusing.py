@@ -1,0 +1,129 @@
+"""The looks at some ground, fused under a model that is fitted to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.belief import Belief, ObservationModel
+from skysift.belief.belief import Fusion
+from skysift.crew import Crew
+from skysift.geo.grid import Grid
+from skysift.search.evidence.calibration import Calibration
+from skysift.search.evidence.fitting import ALERT_RATIO, ROBUST, Planted, fit_empty
+from skysift.search.evidence.looks import RESCALE_BEYOND, Look, footprint, take_look
+from skysift.search.evidence.sightings import Finder
+from skysift.search.evidence.warmth import errors_apart
+from skysift.search.frames.reading import SCALE_RANGE
+from skysift.search.stored.records import Cover, Detection, Frame, Ground, Settings, Sighting
+from skysift.search.stored.store import Store
+
+LOG_ALERT = math.log(ALERT_RATIO)
+SPARE = 150  # objects kept beyond those listed, for a later prior to bring forward
+UNMATCHED_BLUR_M = 3.0
+
+
+def flight_looks(store: Store, ground: Ground, cell_m: float, crew: Crew) -> tuple[Grid, list[Look]]:
+    outlines = [footprint(placement.camera, ground.terrain) for placement in ground.placed.values()]
+    grid = Grid.around(np.concatenate(outlines), cell_m, cell_m)
+    return grid, take_looks(store, ground, list(ground.placed), grid, crew)
+
+
+def take_looks(store: Store, ground: Ground, frames: Sequence[int], grid: Grid, crew: Crew) -> list[Look]:
+    stored = ((n, store.get(Frame, n), store.get(Detection, n), store.get(Cover, n)) for n in frames)
+    looks = crew.map(
+        "Fusing looks",
+        lambda s: take_look(*s, ground.placed[s[0]], ground.terrain, grid),
+        stored,
+        len(frames),
+    )
+    return list(looks)
+
+
+class Fused:
+    def __init__(self, grid: Grid, looks: Sequence[Look], settings: Settings) -> None:
+        self.grid, self.looks, self.settings = grid, looks, settings
+        self.matched = [look for look in looks if look.placement.matched]
+        self.loose = [look for look in looks if not look.placement.matched]
+        empty = fit_empty(self.matched if len(self.matched) >= len(self.loose) else looks)
+        self.planted = Planted.of(looks)
+        self.calibration = calibration = Calibration.of(settings, looks[0].detector)
+        target = calibration.target_over(empty, self.planted) if calibration else self.planted.fit(empty)
+        self.model = ObservationModel(empty, target, ROBUST)
+        self.belief = self._fused(self.matched, settings.fusion)
+
+    def sightings(self) -> list[Sighting]:
+        finder, most = (
+            Finder(self.looks, self.model, self.grid, self.settings.target.size_m),
+            self.settings.top + SPARE,
+        )
+        finder.add_fused(self.belief.log_ratio, self.belief.looks, LOG_ALERT, most)
+        finder.add_loose(LOG_ALERT, most, errors_apart(self.looks[0].detector))
+        return finder.sightings(LOG_ALERT)
+
+    def from_below(self, level_m: float) -> tuple[NDArray, NDArray, NDArray]:
+        """Return each cell's ratio, its POD and whether it was in view, counting only looks from below a height."""
+        ratio, pod, in_view = np.ones(self.grid.size), np.zeros(self.grid.size), np.zeros(self.grid.size)
+        if below := [look for look in self.matched if look.height_m < level_m]:
+            belief = (
+                self.belief if len(below) == len(self.matched) else self._fused(below, self.settings.fusion)
+            )
+            ratio, pod, in_view = (
+                np.exp(np.minimum(belief.log_ratio, 0)),
+                self._pod(belief),
+                np.sign(belief.looks),
+            )
+        if below := [look for look in self.loose if look.height_m < level_m]:
+            alone = _unmatched_pod(
+                self.grid, self._pod(self._fused(_without_overlap(below, self.grid), "best-look"))
+            )
+            ratio, pod, in_view = (
+                np.minimum(ratio, 1 - alone),
+                np.maximum(pod, alone),
+                np.maximum(in_view, alone > 0),
+            )
+        if self.calibration:
+            ratio = np.maximum(ratio, 1 - self.calibration.most_pod)
+        return ratio, pod, in_view
+
+    def _fused(self, looks: Sequence[Look], fusion: str) -> Belief:
+        belief = Belief(np.full(self.grid.size, 0.5), self.model, fusion=cast(Fusion, fusion))
+        for look in looks:
+            position_m = look.placement.camera.position_m
+            belief.observe(
+                position_m, look.cells, look.scores, height_m=look.height_m, scale=look.resolution_m
+            )
+        return belief
+
+    def _pod(self, belief: Belief) -> NDArray:
+        looked = belief.levels(), self.model, self.grid, self.settings.target.size_m
+        return self.calibration.pod(self.planted, *looked) if self.calibration else self.planted.pod(*looked)
+
+
+def scale_trust(looks: Sequence[Look]) -> float:
+    """Figures planted at a wrong height were of the wrong size, so they vouch for the search less, or not at all."""
+    error = np.median([abs(look.scale_error) for look in looks])
+    return float(np.interp(error, np.log([RESCALE_BEYOND, SCALE_RANGE]), [1, 0]))
+
+
+def _without_overlap(looks: Sequence[Look], grid: Grid) -> list[Look]:
+    """Leave each cell its finest look. Unmatched frames do not agree on where a cell is, so they cannot add up."""
+    finest, owner = np.full(grid.size, np.inf, np.float32), np.full(grid.size, -1)
+    for index, look in enumerate(looks):
+        better = look.resolution_m < finest[look.cells]
+        finest[look.cells[better]], owner[look.cells[better]] = look.resolution_m[better], index
+    kept = [owner[look.cells] == index for index, look in enumerate(looks)]
+    return [
+        replace(look, cells=look.cells[own], scores=look.scores[own], resolution_m=look.resolution_m[own])
+        for look, own in zip(looks, kept, strict=True)
+    ]
+
+
+def _unmatched_pod(grid: Grid, pod: NDArray) -> NDArray:
+    """Fade the POD towards the edges of frames whose footprints are metres out."""
+    blurred = cv2.GaussianBlur(pod.reshape(grid.shape), (0, 0), UNMATCHED_BLUR_M / grid.cell_m, borderType=0)
+    return np.minimum(blurred.ravel(), pod)

@@ -1,0 +1,104 @@
+"""From a frame's score map to one score for each cell that it saw."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.geo.camera import Camera
+from skysift.geo.grid import Grid
+from skysift.geo.terrain import Terrain
+from skysift.register.shots import Placement
+from skysift.search.frames.reading import SCALE_RANGE, typical_resolution_m
+from skysift.search.stored.pictures import sample
+from skysift.search.stored.records import Cover, Detection, Frame
+
+SLACK_M = 0.2  # how far registration may leave one frame from another
+RESCALE_BEYOND = 1.25  # a frame is scored again if the ground proves this much nearer or farther than tagged
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """One frame's view of the ground: its cells, its peaks and its planted figures."""
+
+    frame: int
+    detector: str
+    placement: Placement
+    height_m: float
+    scale_error: float  # the log of the true ground resolution over the one that the frame was scored at
+    cells: NDArray
+    scores: NDArray
+    resolution_m: NDArray
+    canopy: NDArray
+    peak_at: NDArray
+    peak_ground_m: NDArray  # (n, 3)
+    peak_score: NDArray
+    peak_colour: NDArray
+    planted_ground_m: NDArray  # (m, 3)
+    planted_score: NDArray
+    planted_canopy: NDArray
+
+
+def footprint(camera: Camera, terrain: Terrain) -> NDArray:
+    """Return (n, 2) points spread over the ground in view."""
+    ground = terrain.ground_from_pixels(camera, camera.lens.lattice(13))[:, :2]
+    return ground[np.isfinite(ground[:, 0])]
+
+
+def cells_in_view(camera: Camera, terrain: Terrain, grid: Grid) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the grid's cells in the picture, their (n, 3) centres, and their places in it as shares."""
+    rows, columns = grid.window(Grid.around(footprint(camera, terrain), grid.cell_m, grid.cell_m))
+    cells = (
+        np.arange(rows.start, rows.stop)[:, None] * grid.columns + np.arange(columns.start, columns.stop)
+    ).ravel()
+    points = terrain.drape(grid.centres_m(cells))
+    pixels = camera.pixels_from_points(points)
+    inside = camera.lens.contains(pixels)
+    inside[inside] = ~terrain.hides(points[inside], camera.position_m)
+    return cells[inside], points[inside], pixels[inside] / (camera.lens.width, camera.lens.height)
+
+
+def take_look(
+    number: int,
+    frame: Frame,
+    detection: Detection,
+    cover: Cover,
+    placement: Placement,
+    terrain: Terrain,
+    grid: Grid,
+) -> Look:
+    camera, size = placement.camera, (placement.camera.lens.width, placement.camera.lens.height)
+
+    def in_range(points_m: NDArray) -> NDArray:
+        return np.abs(np.log(camera.resolution_m(points_m) / frame.resolution_m)) < np.log(SCALE_RANGE)
+
+    cells, points, at = cells_in_view(camera, terrain, grid)
+    searched = in_range(points)
+    scores, canopy = detection.scores.values(), cover.canopy.values()
+    # A cell takes the best score in it or just beside it, so that a target on a border loses nothing.
+    reach = max(round((0.6 * grid.cell_m + SLACK_M) / frame.resolution_m * scores.shape[1] / size[0]), 1)
+    pooled = cv2.dilate(scores, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2))
+    peaks = terrain.ground_from_pixels(camera, detection.peak_at * size)
+    planted = terrain.ground_from_pixels(camera, detection.planted[:, :2] * size)
+    # Ground that is too far off for the detector to resolve raises no candidates, and earns no POD.
+    on_ground, usable = camera.resolution_m(peaks) < SCALE_RANGE * frame.resolution_m, in_range(planted)
+    return Look(
+        number,
+        frame.detector,
+        placement,
+        float(terrain.clearance_m(camera.position_m)),
+        math.log(typical_resolution_m(camera, terrain) / frame.resolution_m),
+        cells[searched],
+        sample(pooled, at[searched]),
+        camera.resolution_m(points[searched]).astype(np.float32),
+        sample(canopy, at[searched]),
+        detection.peak_at[on_ground],
+        peaks[on_ground],
+        detection.peak_score[on_ground],
+        detection.peak_colour[on_ground],
+        planted[usable],
+        detection.planted[usable, 2],
+        sample(canopy, detection.planted[usable, :2]),
+    )

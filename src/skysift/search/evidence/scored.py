@@ -1,0 +1,161 @@
+"""Flights over a simulated world that gives scores and no pictures. Its poses and its model are exact."""
+
+import math
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from skysift.belief import Belief, Curve, ObservationModel, Robust, Visibility
+from skysift.geo.camera import Camera, Lens, enu_from_camera
+from skysift.geo.grid import Grid
+from skysift.geo.projection import Projection
+from skysift.geo.terrain import Terrain
+from skysift.ingest.tags import Tags
+from skysift.register.shots import Placement
+from skysift.search.evidence.fitting import ALERT_RATIO
+from skysift.search.stored.pictures import Map, to_jpeg
+from skysift.search.stored.records import Cover, Evidence, Frame, Ground, Performance, Pictures, Sighting
+from skysift.search.stored.store import Store
+
+SCORES = "scores"  # as a search's detector
+WIDTH_PX = 128
+BLACK, WHITE = -2.0, 6.0
+STANDS_OUT = 2.0  # deviations above empty ground
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One frame, taken straight down."""
+
+    drone: int
+    time_s: float
+    position_m: NDArray
+    height_m: float
+    heading_deg: float
+    cells: NDArray
+    scores: NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Laws:
+    """What is known of the world: all but its targets and its visibility."""
+
+    grid: Grid
+    prior: NDArray
+    model: ObservationModel  # a target's mean is read at the shift
+    shift: Curve
+    visibility: Visibility
+    half_view: tuple[float, float]
+
+
+def score_picture(frame: Scores, grid: Grid, half_view: tuple[float, float], width_px: int) -> bytes:
+    """Return the frame as a JPEG in which higher scores are brighter."""
+    camera, shades = _camera(frame, half_view, width_px), np.zeros(grid.size, np.uint8)
+    shades[frame.cells] = np.interp(frame.scores, (BLACK, WHITE), (0, 255))
+    corners = np.array([[0, 0], [grid.columns, 0], [0, grid.rows]], np.float32)
+    places_m = (corners * (1, -1) + (grid.west, grid.north)) * grid.cell_m - frame.position_m[:2]
+    pixels = places_m @ camera.rotation[:2, :2] * camera.lens.fx / frame.height_m + (
+        camera.lens.cx,
+        camera.lens.cy,
+    )
+    warp = cv2.getAffineTransform(corners - 0.5, (pixels - 0.5).astype(np.float32))
+    size = camera.lens.width, camera.lens.height
+    grey = cv2.warpAffine(shades.reshape(grid.shape), warp, size, flags=cv2.INTER_NEAREST)
+    return to_jpeg(cv2.applyColorMap(grey, cv2.COLORMAP_BONE))
+
+
+class ScoreLog:
+    """Keeps the frames of one flight, each as it comes."""
+
+    def __init__(self, store: Store, laws: Laws, projection: Projection, epoch_s: float) -> None:
+        self._store, self._laws, self._projection, self._epoch_s = store, laws, projection, epoch_s
+        self._flight = max(filter(None, store.flights()), default=0) + 1
+        store.put(laws)
+
+    def keep(self, scores: Scores) -> None:
+        laws, store, open_ground = self._laws, self._store, Map.of(np.zeros((1, 1)), 0.0, 1.0)
+        lens = _camera(scores, laws.half_view, WIDTH_PX).lens
+        lat, lon = self._projection.lat_lon(scores.position_m[:2]).tolist()
+        pose = lat, lon, scores.height_m, scores.heading_deg, -90.0, 0.0, lens.fx
+        tags = Tags(lens.width, lens.height, *pose, taken_s=self._epoch_s + scores.time_s, camera="simulated")
+        with store.transaction():
+            number = store.query("SELECT coalesce(max(id), 0) + 1 FROM frames")[0][0]
+            name = f"look {number}"
+            store.query("INSERT INTO frames VALUES (?, ?, ?)", number, name, self._flight)
+            store.query("INSERT INTO names VALUES (?, ?)", number, name)
+            for record in (
+                Frame(name, name, name, tags, True, None, scores.height_m / lens.fx, None, SCORES),
+                scores,
+                Pictures(score_picture(scores, laws.grid, laws.half_view, WIDTH_PX), [], np.empty((0, 4))),
+                Cover(open_ground, open_ground),
+            ):
+                store.put(record, number)
+
+
+def fuse_scores(store: Store, flight: int, most: int) -> tuple[Ground, Evidence, Performance]:
+    """Return what registration and fusion give for any other flight, with every alert and `most` other cells."""
+    laws, frames = store.get(Laws), {number: store.get(Scores, number) for number in store.flights()[flight]}
+    belief, grid = Belief(laws.prior, laws.model, visibility=laws.visibility), laws.grid
+    for each in frames.values():
+        belief.observe(
+            each.position_m, each.cells, each.scores, height_m=each.height_m, scale=laws.shift(each.height_m)
+        )
+    cameras = {number: _camera(each, laws.half_view, WIDTH_PX) for number, each in frames.items()}
+    log_odds, looks, log_alert = belief.log_odds, belief.looks, math.log(ALERT_RATIO)
+    log_ratio = log_odds - logit(laws.prior)
+    best = np.argsort(np.where(looks > 0, -log_odds, np.inf))[: min(most, np.count_nonzero(looks))]
+    cells = np.union1d(best, np.flatnonzero(log_ratio >= log_alert))
+    shown: dict[int, dict[int, float]] = {cell: {} for cell in cells.tolist()}
+    for number, each in frames.items():
+        for index in np.flatnonzero(np.isin(each.cells, cells)):
+            shown[each.cells[index]][number] = each.scores[index] / laws.model.empty.total_variance**0.5
+
+    def sighting(cell: int) -> Sighting:
+        numbers, place_m = (
+            sorted(shown[cell], key=lambda n: -shown[cell][n]),
+            np.append(grid.centres_m(cell), 0),
+        )
+        at = [
+            cameras[n].pixels_from_points(place_m) / (cameras[n].lens.width, cameras[n].lens.height)
+            for n in numbers
+        ]
+        clear, alert = (
+            [n for n in numbers if shown[cell][n] > STANDS_OUT] or numbers[:1],
+            log_ratio[cell] >= log_alert,
+        )
+        found = float(log_ratio[cell]), bool(alert), True, numbers, clear, clear * int(alert)
+        return Sighting(
+            float(place_m[0]), float(place_m[1]), grid.cell_m / 2**0.5, *found, np.array(at, np.float32)
+        )
+
+    maps = np.minimum(log_ratio, 0), belief.pod(log_alert), looks > 0, np.zeros(grid.size)
+    ratio, pod, visible, canopy = (values.astype(np.float16).reshape(grid.shape) for values in maps)
+    counts = np.minimum(looks, 255).astype(np.uint8).reshape(grid.shape)
+    height_m = float(np.median([each.height_m for each in frames.values()]))
+    blind, resolution_m = (
+        1 - belief.visibility().chance_to_see(height_m),
+        2 * laws.half_view[0] * height_m / WIDTH_PX,
+    )
+    return (
+        Ground(
+            list(frames), [Placement(c, True, 0.0, 0.0, 0.0, 0.0) for c in cameras.values()], Terrain.flat()
+        ),
+        Evidence(grid, ratio, pod, visible, canopy, counts, [sighting(cell) for cell in shown]),
+        Performance(_by_resolution(laws), SCORES, len(frames), 0, 0, height_m, resolution_m, blind=blind),
+    )
+
+
+def _by_resolution(laws: Laws) -> ObservationModel:
+    """Return the model as a scan would have measured it, for planning: by a pixel's size, and with tails."""
+    resolutions_m = tuple(2 * laws.half_view[0] * height_m / WIDTH_PX for height_m in laws.shift.x)
+    target = replace(laws.model.target, mean=Curve(resolutions_m, laws.shift.y))
+    return ObservationModel(laws.model.empty, target, Robust(tail_dof=1000.0, fleeting=0.0))
+
+
+def _camera(frame: Scores, half_view: tuple[float, float], width_px: int) -> Camera:
+    lens = Lens.pinhole(width_px, round(width_px * half_view[1] / half_view[0]), width_px / 2 / half_view[0])
+    position_m = np.append(frame.position_m[:2], frame.height_m)
+    return Camera(lens, position_m, enu_from_camera(math.radians(frame.heading_deg), -math.pi / 2, 0.0))

@@ -1,0 +1,206 @@
+"""From a map of ratios to objects: one for each thing on the ground, placed from the peaks that show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from skysift.belief import ObservationModel, level_log_ratio
+from skysift.geo.grid import Grid
+from skysift.search.evidence.looks import SLACK_M, Look
+from skysift.search.stored.records import Sighting
+
+APART = 1.3  # in target lengths: two peaks nearer than this are one object
+JOINED = 2.8  # and so are two of one colour, if nothing lies between them
+TALLEST_M, DEEPEST_M = 25.0, -10.0
+CLEAR = 2.5  # deviations above empty ground, for a peak to count as showing something
+SAME_COLOUR = 45.0
+WHOLE_VIEW = 0.47  # from the middle of a picture, as a share of it; farther out, its edge cuts the crop
+
+
+@dataclass(eq=False)
+class _Thing:
+    position_m: NDArray
+    peaks: list[int]  # at most one for each frame, best first
+    log_ratio: float
+    matched: bool
+    loose: list[int] = field(default_factory=list)  # further peaks, from frames that were not matched
+
+
+class Peaks:
+    """Every frame's peaks, as rays that end on the ground."""
+
+    def __init__(self, looks: Sequence[Look], model: ObservationModel) -> None:
+        self.look = np.repeat(np.arange(len(looks)), [len(look.peak_score) for look in looks])
+        self.at = np.concatenate([look.peak_at for look in looks])
+        self.ground_m = np.concatenate([look.peak_ground_m for look in looks])
+        self.colour = np.concatenate([look.peak_colour for look in looks]).astype(np.float32)
+        self.error_m = np.concatenate([look.placement.error_m(look.peak_ground_m) for look in looks])
+        self.matched = np.array([look.placement.matched for look in looks])[self.look]
+        back = np.array([look.placement.camera.position_m for look in looks])[self.look] - self.ground_m
+        self.lean = back[:, :2] / np.maximum(back[:, 2:], 1.0)  # metres across for each metre up
+        resolution = np.concatenate([k.placement.camera.resolution_m(k.peak_ground_m) for k in looks])
+        level = np.concatenate([look.peak_score for look in looks]) - model.empty.mean_at(resolution)
+        self.strength = level / model.empty.total_variance**0.5
+        precision = 1 / (model.empty.variance + model.empty.noise)
+        self.log_ratio = level_log_ratio(level, precision, model.shift_at(resolution), model)
+        self.tree = KDTree(self.ground_m[:, :2])
+        self.clear = np.flatnonzero((self.strength > CLEAR) & self.matched)
+        self.clear_tree = KDTree(self.ground_m[self.clear, :2])
+
+    def best_of_each_frame(self, peaks: NDArray) -> NDArray:
+        peaks = peaks[np.argsort(-self.strength[peaks], kind="stable")]
+        return peaks[np.sort(np.unique(self.look[peaks], return_index=True)[1])]
+
+    def alike(self, peak: int, others: NDArray | int) -> NDArray:
+        """Return which others could be the same thing: like in colour, and not far weaker."""
+        near = np.linalg.norm(self.colour[others] - self.colour[peak], axis=-1) < SAME_COLOUR
+        return near & (self.strength[others] > 0.55 * self.strength[peak])
+
+    def at_height(self, peaks: NDArray | int, height_m: NDArray | float) -> NDArray:
+        """Return where the rays are at some heights over the ground under the first; heights lead the shape."""
+        rise = (
+            np.asarray(height_m)[..., None] + np.ravel(self.ground_m[peaks, 2])[0] - self.ground_m[peaks, 2]
+        )
+        return self.ground_m[peaks, :2] + self.lean[peaks] * rise[..., None]
+
+    def meet(self, anchor: int, on_ground: NDArray, tolerance_m: float, views: int) -> tuple[NDArray, float]:
+        """Return the peaks that show the anchor's object, and its height: a thing in a tree is still one thing."""
+        near = self.clear[self.clear_tree.query_ball_point(self.ground_m[anchor, :2], TALLEST_M)]
+        near = np.append(anchor, near[(self.look[near] != self.look[anchor]) & self.alike(anchor, near)])
+        gap = self.at_height(near, 0.0) - self.ground_m[anchor, :2]
+        closing = self.lean[anchor] - self.lean[near]
+        speed = (closing**2).sum(axis=1)
+        heights = (gap * closing).sum(axis=1) / np.maximum(speed, 1e-9)
+        miss = np.linalg.norm(gap - closing * heights[:, None], axis=1)
+        crossing = (miss < tolerance_m / 2) & (speed > 0.1**2) & (heights > DEEPEST_M) & (heights < TALLEST_M)
+        trials = np.append(0.0, heights[crossing][:60])
+        miss = np.linalg.norm(gap - closing * trials[:, None, None], axis=2)
+        support = np.maximum(1 - (miss / tolerance_m) ** 2, 0).sum(axis=1)
+        best = int(np.argmax(support))
+        if support[best] < max(support[0] + 0.4, 0.25 * views):
+            return on_ground, 0.0
+        return self.best_of_each_frame(near[miss[best] < tolerance_m]), float(trials[best])
+
+
+class Finder:
+    """Takes the peaks of a ratio map, best first, and keeps those that are new objects."""
+
+    def __init__(self, looks: Sequence[Look], model: ObservationModel, grid: Grid, size_m: float) -> None:
+        self.looks, self.grid, self.size_m = looks, grid, size_m
+        self.peaks = Peaks(looks, model)
+        self.things: list[_Thing] = []
+        self._claimed = np.zeros(len(self.peaks.look), bool)
+        self._places = np.empty((64, 2))
+
+    def add_fused(self, log_ratio: NDArray, views: NDArray, log_alert: float, most: int) -> None:
+        """Add every alert in the matched frames' map, and the best `most` other objects."""
+        image = log_ratio.reshape(self.grid.shape)
+        seeds = np.flatnonzero((image >= cv2.dilate(image, np.ones((3, 3)))).ravel() & (views > 0))
+        seeds = seeds[np.argsort(-log_ratio[seeds], kind="stable")]
+        peaks, reach_m, weak = self.peaks, 0.9 * self.grid.cell_m + SLACK_M + 0.15 * self.size_m, 0
+        for cell in seeds[: (log_ratio[seeds] >= log_alert).sum() + 10 * most]:
+            near = np.array(peaks.tree.query_ball_point(self.grid.centres_m(cell), reach_m), int)
+            near = peaks.best_of_each_frame(near[peaks.matched[near]])
+            if not len(near) or self._claimed[near[0]]:
+                continue
+            tolerance_m = 0.4 * self.size_m + SLACK_M
+            away = np.linalg.norm(peaks.ground_m[near, :2] - peaks.ground_m[near[0], :2], axis=1)
+            shown = near[
+                (away < 2 * tolerance_m) & (peaks.strength[near] >= min(0.5 * peaks.strength[near[0]], CLEAR))
+            ]
+            shown, height_m = peaks.meet(near[0], shown if len(shown) else near[:1], tolerance_m, views[cell])
+            place = np.average(
+                peaks.at_height(shown, height_m), 0, np.maximum(peaks.strength[shown], 0.1) ** 2
+            )
+            self._claimed[shown] = True
+            if not self._is_part_of_another(place, shown[0], log_ratio, cell):
+                position_m = np.append(place, peaks.ground_m[shown[0], 2] + height_m)
+                self._keep(_Thing(position_m, shown.tolist(), float(log_ratio[cell]), matched=True))
+                weak += log_ratio[cell] < log_alert
+                if weak == most:
+                    break
+
+    def add_loose(self, log_alert: float, most: int, errors: float) -> None:
+        """Add the peaks of unmatched frames. One joins an object that is within its error and looks like it."""
+        peaks, weak = self.peaks, 0
+        loose = np.flatnonzero(~peaks.matched)
+        loose = loose[np.argsort(-peaks.strength[loose], kind="stable")]
+        for peak in loose[: (peaks.log_ratio[loose] >= log_alert).sum() + 5 * most]:
+            away = self._distances(peaks.ground_m[peak, :2])
+            close = np.flatnonzero(away < errors * peaks.error_m[peak])
+            for index in close[np.argsort(away[close])][:12]:
+                thing = self.things[index]
+                same_frame = [p for p in thing.peaks + thing.loose if peaks.look[p] == peaks.look[peak]]
+                if same_frame:
+                    if (
+                        np.linalg.norm(peaks.ground_m[same_frame[0]] - peaks.ground_m[peak])
+                        < APART * self.size_m
+                    ):
+                        break
+                elif peaks.alike(thing.peaks[0], peak) and peaks.alike(peak, thing.peaks[0]):
+                    thing.loose.append(int(peak))
+                    thing.log_ratio = max(thing.log_ratio, float(peaks.log_ratio[peak]))
+                    break
+            else:
+                if peaks.log_ratio[peak] >= log_alert or (weak := weak + 1) <= most:
+                    self._keep(
+                        _Thing(peaks.ground_m[peak], [int(peak)], float(peaks.log_ratio[peak]), matched=False)
+                    )
+
+    def _distances(self, place_m: NDArray) -> NDArray:
+        return np.hypot(*(self._places[: len(self.things)] - place_m).T)
+
+    def _keep(self, thing: _Thing) -> None:
+        if len(self.things) == len(self._places):
+            self._places = np.tile(self._places, (2, 1))
+        self._places[len(self.things)] = thing.position_m[:2]
+        self.things.append(thing)
+
+    def _is_part_of_another(self, place_m: NDArray, peak: int, log_ratio: NDArray, cell: int) -> bool:
+        away = self._distances(place_m) / self.size_m
+        for index in np.flatnonzero(away < JOINED):
+            between = self.grid.cells_at(np.linspace(place_m, self._places[index], 9))
+            bridged = log_ratio[between].min() > max(0.5 * log_ratio[cell], 0)
+            if away[index] < APART or (bridged and self.peaks.alike(peak, self.things[index].peaks[0])):
+                return True
+        return False
+
+    def sightings(self, log_alert: float) -> list[Sighting]:
+        """Return the objects, each with its place in every frame that had it in view."""
+        positions = np.array([thing.position_m for thing in self.things]).reshape(-1, 3)
+        in_view: list[dict[int, NDArray]] = [{} for _ in self.things]
+        for look in self.looks:
+            camera = look.placement.camera
+            pixels = camera.pixels_from_points(positions)
+            for index in np.flatnonzero(camera.lens.contains(pixels) & look.placement.matched):
+                in_view[index][look.frame] = pixels[index] / (camera.lens.width, camera.lens.height)
+        return [self._sighting(*both, log_alert) for both in zip(self.things, in_view, strict=True)]
+
+    def _sighting(self, thing: _Thing, in_view: dict[int, NDArray], log_alert: float) -> Sighting:
+        peaks = self.peaks
+        own = sorted(
+            thing.peaks + thing.loose, key=lambda peak: np.abs(peaks.at[peak] - 0.5).max() > WHOLE_VIEW
+        )
+        frames = [self.looks[peaks.look[peak]].frame for peak in own]
+        shown = dict(zip(frames, peaks.at[own], strict=True))
+        places = shown | {f: at for f, at in in_view.items() if thing.matched and f not in shown}
+        place, error_m = thing.position_m[:2], float(np.median(peaks.error_m[thing.peaks]))
+        if not thing.matched:
+            place = np.average(peaks.ground_m[own, :2], 0, peaks.error_m[own] ** -2.0)
+            error_m = float(np.mean(peaks.error_m[own] ** -2.0) ** -0.5)
+        return Sighting(
+            east_m=float(place[0]),
+            north_m=float(place[1]),
+            error_m=error_m,
+            log_ratio=thing.log_ratio,
+            alert=thing.log_ratio >= log_alert,
+            matched=thing.matched,
+            frames=list(places),
+            shown_in=frames,
+            alerts_in=[f for f, peak in zip(frames, own, strict=True) if peaks.log_ratio[peak] >= log_alert],
+            at=np.array(list(places.values()), np.float32),
+        )

@@ -1,0 +1,177 @@
+"""Scoring frames on a Dask cluster. The search, registration and fusion stay on this machine."""
+
+import asyncio
+import hashlib
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from skysift.detect.choice import Sensors
+from skysift.errors import ClusterError, SkysiftError
+from skysift.geo.terrain import Terrain
+from skysift.search.frames.intake import PhotoFile, Pixels
+from skysift.search.frames.readers import Placed
+from skysift.search.frames.reading import Scored, least_width
+from skysift.search.frames.remote import Job, Parcel, edition, mismatch, score
+from skysift.search.stored.packing import pack, unpack
+from skysift.search.stored.records import Frame, Settings
+
+try:
+    import dask.config
+    from distributed import Client, KilledWorker, Security
+    from distributed.utils import silence_logging_cmgr
+except ImportError:
+    raise ClusterError('--scheduler needs Dask: install skysift with the extra "cluster".') from None
+
+CONNECT_S = 10.0
+NO_WORKERS_S = 30.0  # time enough for one to be started again
+POLL_S = 1.0
+BYTES_IN_FLIGHT = 400e6
+MOST_IN_FLIGHT = 128
+RESUME = "The frames so far are stored; run the scan again to go on."
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>tcp|tls)://)?(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>[0-9]{1,5})/?"
+)
+_LOOPBACK = re.compile(r"localhost|127(\.[0-9]+){3}|\[::1\]")
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Client]:
+    """Yield a client of the scheduler, once it has workers and they all have this skysift."""
+    address = _checked(address)
+    # Each task carries a photo on purpose: unlike scattered data, that outlives its worker.
+    large = dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"})
+    with large, silence_logging_cmgr(logging.CRITICAL):  # its tracebacks say no more than our errors
+        try:
+            client = Client(address, timeout=CONNECT_S, set_as_default=False)
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            cause = error.__cause__ or error
+            raise ClusterError(f"No scheduler can be reached at {address}: {cause}") from None
+        try:
+            _check_workers(client, address)
+            yield client
+        finally:
+            with suppress(OSError):
+                client.close(timeout=CONNECT_S)
+
+
+def _checked(address: str) -> str:
+    """Return the address in full. Nothing leaves this machine unencrypted unless it says tcp://."""
+    if not (parts := _ADDRESS.fullmatch(address.strip())):
+        raise ClusterError(f"--scheduler must be an address such as tls://10.0.0.5:8786, not {address!r}.")
+    scheme = parts["scheme"] or ("tcp" if _LOOPBACK.fullmatch(parts["host"]) else "tls")
+    try:
+        has_tls = Security().get_connection_args("client")["ssl_context"] is not None
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"The certificate or key in Dask's settings cannot be used: {error}") from None
+    if scheme == "tls" and not has_tls:
+        raise ClusterError(
+            f"{address} needs the cluster's certificate; set DASK_CONFIG to the file that names it. "
+            "For a cluster without TLS, start the address with tcp://."
+        )
+    return f"{scheme}://{parts['host']}:{parts['port']}"
+
+
+def _check_workers(client: Client, address: str) -> None:
+    try:
+        client.wait_for_workers(1, timeout=NO_WORKERS_S)
+        editions = client.run(edition, on_error="return")
+    except TimeoutError:
+        raise ClusterError(f"The scheduler at {address} has no workers.") from None
+    except OSError as error:
+        raise ClusterError(f"Lost the scheduler at {address}: {error}") from None
+    for worker, theirs in editions.items():
+        if isinstance(theirs, OSError):  # it has just died, and gets no work
+            continue
+        if theirs != edition():
+            found = theirs if isinstance(theirs, str) else f"missing or too old ({theirs})"
+            raise mismatch(f"The worker {worker}", found, edition())
+
+
+class ClusterReader:
+    def __init__(self, client: Client, settings: Settings, sensors: Sensors) -> None:
+        self.client, self.settings, self.sensors = client, settings, sensors
+        self._job: tuple[Terrain | None, str, bytes] | None = None
+        self._packing = threading.Lock()
+        self._failure: ClusterError | None = None
+
+    def at_once(self, frames: Sequence[Frame], cores: int) -> int:
+        """Two frames for each of the cluster's threads, so that one travels while the other is scored."""
+        with self._explained():
+            threads = sum(self.client.nthreads().values())
+        largest = max((_bytes_of(frame) for frame in frames), default=1)
+        return max(min(2 * threads, int(BYTES_IN_FLIGHT / largest), MOST_IN_FLIGHT), 2)
+
+    def read(self, frame: Frame, pixels: Pixels, placed: Placed | None = None) -> Scored:
+        camera, terrain = placed or (None, None)
+        if isinstance(pixels, PhotoFile):
+            parcel = pack(Parcel(frame, pixels.data, None, camera))
+        else:
+            width = least_width(frame, self.sensors, self.settings.target.size_m)
+            parcel = pack(Parcel(frame, None, pixels(width), camera))
+        key, job = self._job_for(terrain)
+        with self._explained(frame):
+            return unpack(Scored, self._run(key, None, parcel) or self._run(key, job, parcel))
+
+    def _job_for(self, terrain: Terrain | None) -> tuple[str, bytes]:
+        with self._packing:
+            if self._job is None or self._job[0] is not terrain:
+                sensors, settings = self.sensors, replace(self.settings, calibration=None, projection=None)
+                job = pack(Job(settings, sensors.alone, sensors.file, sensors.polarity.log_odds, terrain))
+                self._job = terrain, hashlib.sha256(job).hexdigest(), job
+            return self._job[1:]
+
+    def _run(self, key: str, job: bytes | None, parcel: bytes) -> Any:
+        future, staffed = self.client.submit(score, edition(), key, job, parcel, pure=False), time.monotonic()
+
+        async def fetch() -> Any:
+            return await self.client.gather(future, asynchronous=True)
+
+        # Not `future.result(timeout)`: its timeout cancels a slow transfer, and those of other frames with it.
+        loop: Any = self.client.loop  # Tornado's, on asyncio's
+        fetched = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
+        try:
+            while not self._failure:
+                if wait([fetched], POLL_S).done:
+                    return fetched.result()
+                if self.client.nthreads():
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > NO_WORKERS_S:
+                    raise ClusterError(f"The cluster has lost all of its workers. {RESUME}")
+            raise self._failure
+        finally:
+            future.release()
+
+    @contextmanager
+    def _explained(self, frame: Frame | None = None) -> Iterator[None]:
+        """Turn whatever went wrong into a `ClusterError`, which ends the other frames' waiting too."""
+        try:
+            if self._failure:
+                raise self._failure
+            yield
+        except ClusterError as error:
+            self._failure = error
+            raise
+        except SkysiftError:
+            raise
+        except Exception as error:
+            if isinstance(error, KilledWorker) and frame:
+                cause = f"Workers keep dying on {frame.label}; they may be short of memory."
+            elif isinstance(error, CancelledError | OSError) or self.client.status != "running":
+                cause = "Lost the scheduler."
+            else:
+                cause = f"The cluster failed ({type(error).__name__}: {error})."
+            self._failure = self._failure or ClusterError(f"{cause} {RESUME}")
+            raise self._failure from error
+
+
+def _bytes_of(frame: Frame) -> int:
+    """Return about the most that a frame takes to send."""
+    is_jpeg = frame.path.lower().endswith((".jpg", ".jpeg"))
+    return frame.tags.width * frame.tags.height * (1 if is_jpeg else 3)

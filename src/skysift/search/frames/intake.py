@@ -1,0 +1,121 @@
+"""From a user's files to frames: what each says of itself, and what the user says in its place."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from skysift.errors import InputError, PhotoError, UnreadableError
+from skysift.geo.terrain import Terrain
+from skysift.ingest.logged import apply_reading
+from skysift.ingest.photo import decode
+from skysift.ingest.poses import PoseTable
+from skysift.ingest.reading import Reading
+from skysift.ingest.tags import Tags, read_tags
+from skysift.ingest.video import picture_at, plan_video
+from skysift.search.frames.reading import tagged_camera, typical_resolution_m
+from skysift.search.stored.records import Frame, label_of
+
+HIGHEST_M = 1500.0
+
+Pixels = Callable[[int], NDArray]  # decodes a frame, at no less than this width or else at full size
+
+
+@dataclass(frozen=True)
+class PhotoFile:
+    data: bytes
+
+    def __call__(self, min_width: int) -> NDArray:
+        return decode(self.data, min_width)
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What the user says in place of the tags."""
+
+    poses: PoseTable | None = None
+    height_m: float | None = None
+    heading_deg: float | None = None
+    pitch_deg: float | None = None
+    reading: Reading = field(default_factory=Reading)
+
+    def __post_init__(self) -> None:
+        limits = (("--height", self.height_m, 2, HIGHEST_M), ("--pitch", self.pitch_deg, -120, -5))
+        for option, value, low, high in (*limits, ("--heading", self.heading_deg, -360, 360)):
+            if value is not None and not low <= value <= high:
+                raise InputError(f"{option} must lie from {low:g} to {high:g}, not {value:g}.")
+
+    def apply(self, frame: Frame) -> Frame:
+        path, tags = Path(frame.path), frame.tags
+        if frame.time_in_video_s is None:
+            tags = apply_reading(path, self.poses.apply(path, tags) if self.poses else tags, self.reading)
+        typed: dict[str, Any] = {
+            "height_m": self.height_m,
+            "yaw_deg": self.heading_deg,
+            "pitch_deg": self.pitch_deg,
+        }
+        tags = replace(tags, **{name: value for name, value in typed.items() if value is not None})
+        return replace(frame, tags=tags, height_measured=frame.height_measured and self.height_m is None)
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def fetch(frame: Frame) -> tuple[Frame, Pixels]:
+    """Return the frame with its digest, and the means to decode it."""
+    if frame.time_in_video_s is not None:
+        return frame, partial(picture_at, Path(frame.path), frame.time_in_video_s)
+    try:
+        data = Path(frame.path).read_bytes()
+    except OSError as error:
+        raise UnreadableError(error) from None
+    return replace(frame, digest=digest_of(data)), PhotoFile(data)
+
+
+def photo_frame(path: Path, corrections: Corrections) -> Frame:
+    """Return a photo as a frame, without its digest, or raise `PhotoError` with what it lacks."""
+    return _frame(path, read_tags(path), corrections)
+
+
+def video_frames(path: Path, corrections: Corrections) -> Iterator[tuple[str, Frame | str]]:
+    """Yield the label of each frame worth scanning, with the frame or else the reason why it cannot be used."""
+    losses: list[str] = []
+    try:
+        stills = plan_video(path, replace(corrections.reading, height_m=corrections.height_m), losses.append)
+    except InputError as error:
+        yield str(path.absolute()), str(error).removeprefix(f"{path}: ").rstrip(".")
+        return
+    except OSError as error:
+        yield str(path.absolute()), str(UnreadableError(error))
+        return
+    if losses:
+        yield str(path.absolute()), "; ".join(losses)
+    for still in stills:
+        label = label_of(str(path.absolute()), still.time_s)
+        try:
+            yield label, _frame(path, still.tags, corrections, still.key, still.time_s)
+        except PhotoError as error:
+            yield label, str(error)
+
+
+def _frame(
+    path: Path, tags: Tags, corrections: Corrections, digest: str = "", time_s: float | None = None
+) -> Frame:
+    frame = corrections.apply(
+        Frame(digest, path.name, str(path.absolute()), tags, True, None, math.nan, time_s)
+    )
+    tags = frame.tags
+    if tags.lat is None or tags.lon is None or not (tags.lat or tags.lon):
+        raise PhotoError("no position in its tags (or 0° N, 0° E); give one with --poses or --log")
+    if tags.height_m is None:
+        raise PhotoError("no height above take-off in its tags; give one with --height or --poses")
+    resolution_m = typical_resolution_m(tagged_camera(tags), Terrain.flat())
+    if math.isnan(resolution_m):
+        raise PhotoError(f"it shows no ground near enough to search (pitch {tags.pitch_deg:g}°)")
+    return replace(frame, resolution_m=resolution_m)

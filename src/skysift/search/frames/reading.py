@@ -1,0 +1,163 @@
+"""The work on one frame: one decode feeds the detector, the planted figures and registration."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.detect.choice import Sensors
+from skysift.detect.peaks import find_peaks
+from skysift.detect.sensor import Sensor, rescale
+from skysift.detect.thermal_sensor import ThermalSensor
+from skysift.geo.camera import Camera, enlarge_lattice, enu_from_camera
+from skysift.geo.terrain import Terrain
+from skysift.ingest.photo import lens_of
+from skysift.ingest.quality import check_picture
+from skysift.ingest.tags import Tags
+from skysift.register.features import Features, find_features
+from skysift.search.stored.pictures import CROP_PX, CROP_SIZES, Map, sample, to_jpeg
+from skysift.search.stored.records import Detection, Frame, Pictures
+
+REDUCED_PX = 1000
+PEAKS, CROPS = 300, 32
+SCALE_RANGE = 2.0  # ground this many times nearer or farther than the detector took it to be was not searched
+SKY_RISE = -0.05  # of a ray, over its length: 3 degrees below the horizon
+UNKNOWN_HEIGHT_M = 40.0  # for a first try at a frame taken below the launch point
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    frame: Frame
+    detection: Detection
+    pictures: Pictures
+    features: Features
+
+
+def typical_resolution_m(camera: Camera, terrain: Terrain) -> float:
+    """Return the ground size of a pixel at which to run the detector: the median over the ground in view."""
+    ground = terrain.ground_from_pixels(camera, camera.lens.lattice(7))
+    ground = ground[np.isfinite(ground[:, 0])]
+    return float(np.median(camera.resolution_m(ground))) if len(ground) >= 4 else math.nan
+
+
+def tagged_camera(tags: Tags, east_north_m: NDArray | tuple[float, float] = (0.0, 0.0)) -> Camera:
+    """Return the camera over flat ground as far as the tags tell it; for estimates only."""
+    height_m = tags.height_m if tags.height_m is not None and tags.height_m > 2 else UNKNOWN_HEIGHT_M
+    angles = np.radians(
+        [tags.yaw_deg or 0, -90 if tags.pitch_deg is None else tags.pitch_deg, tags.roll_deg or 0]
+    )
+    return Camera(lens_of(tags), np.array([*east_north_m, height_m]), enu_from_camera(*angles))
+
+
+def least_width(frame: Frame, sensors: Sensors, size_m: float) -> int:
+    """Return the width at which a frame must be decoded."""
+    finest_m = min(sensors.resolution_m, size_m * CROP_SIZES / CROP_PX)
+    return round(max(_reduced_width(frame.tags), 0.85 * frame.tags.width * frame.resolution_m / finest_m))
+
+
+def _reduced_width(tags: Tags) -> float:
+    return REDUCED_PX * tags.width / max(tags.width, tags.height)
+
+
+def read_frame(
+    frame: Frame,
+    decode: Callable[[int], NDArray],
+    sensors: Sensors,
+    size_m: float,
+    placed: tuple[Camera, Terrain] | None = None,
+) -> Scored:
+    """`decode` gives the frame's pixels at some width no less than it is asked for, or at full size."""
+    opened = Opened(frame, decode, sensors, size_m, placed)
+    return opened.scored(opened.score(), opened.plant(), opened.features())
+
+
+class Opened:
+    """A frame that is decoded and fit to be read. Scoring, planting and finding features may run side by side."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        decode: Callable[[int], NDArray],
+        sensors: Sensors,
+        size_m: float,
+        placed: tuple[Camera, Terrain] | None = None,
+    ) -> None:
+        tags, self._size_m = frame.tags, size_m
+        self._camera, self._terrain = placed or (tagged_camera(tags), Terrain.flat())
+        picture = decode(least_width(frame, sensors, size_m))
+        self._sensor, self._picture = sensors.for_picture(picture, tags.thermal, (tags.width, tags.height))
+        self._frame, width = replace(frame, detector=self._sensor.name), self._picture.shape[1]
+        self._resolution_m = frame.resolution_m * tags.width / width
+        self._reduced = rescale(self._picture, min(_reduced_width(tags) / width, 1.0))
+        # Grass has no fine detail in thermal.
+        check_picture(self._reduced, may_be_soft=isinstance(self._sensor, ThermalSensor))
+
+    def score(self) -> NDArray:
+        return self._sensor.for_fusion(self._sensor.score(self._picture, self._resolution_m))
+
+    def plant(self) -> NDArray:
+        planted = _plant(self._sensor, self._picture, self._frame, self._camera, self._terrain)
+        planted[:, 2] = self._sensor.for_fusion(planted[:, 2])
+        return planted
+
+    def features(self) -> Features:
+        return find_features(self._reduced)
+
+    def scored(self, scores: NDArray, planted: NDArray, features: Features) -> Scored:
+        reduced, size_px = self._reduced, self._size_m / self._resolution_m
+        length = size_px / self._picture.shape[1]  # of a target, as a share of the width
+        at, top = find_peaks(_without_sky(scores, self._camera), 0.45 * length * scores.shape[1], PEAKS)
+        colour = sample(cv2.blur(reduced, (max(round(0.2 * length * reduced.shape[1]), 1),) * 2), at)
+        detection = Detection(_score_map(scores, length), at.astype(np.float32), top, colour, planted)
+        crops, boxes = _crops(self._picture, at[:CROPS], CROP_SIZES * size_px)
+        return Scored(self._frame, detection, Pictures(to_jpeg(reduced, 72), crops, boxes), features)
+
+
+def _plant(sensor: Sensor, picture: NDArray, frame: Frame, camera: Camera, terrain: Terrain) -> NDArray:
+    """Plant figures. In an oblique view they go in a few parts of it, as small as a target would look in each."""
+    rng, size = np.random.default_rng(int(frame.digest[:12], 16)), np.array(picture.shape[1::-1])
+    resolution_m = frame.resolution_m * frame.tags.width / size[0]
+    middles = np.array([(x, y) for x in (1 / 4, 3 / 4) for y in np.arange(1, 8, 2) / 8])
+    ground = terrain.ground_from_pixels(camera, middles * (camera.lens.width, camera.lens.height))
+    farther = camera.resolution_m(ground) / frame.resolution_m
+    searched = np.flatnonzero(np.abs(np.log(farther)) < math.log(SCALE_RANGE))
+    if not len(searched) or farther.max() < 1.3 * farther.min():
+        return sensor.plant(picture, resolution_m, frame.resolution_m, rng)
+    plots = []
+    for part in rng.permutation(searched)[:3]:
+        corner, extent = ((middles[part] - (1 / 4, 1 / 8)) * size).astype(int), size // (2, 4)
+        window = picture[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0]]
+        smaller = replace(sensor, size_m=sensor.size_m / farther[part])
+        plots.append(plot := smaller.plant(window, resolution_m, frame.resolution_m, rng))
+        plot[:, :2] = (corner + plot[:, :2] * extent) / size
+    return np.concatenate(plots)
+
+
+def _without_sky(scores: NDArray, camera: Camera) -> NDArray:
+    """Keep the skyline from using up a frame's peaks, which are too few to spare."""
+    rays = camera.rays_from_pixels(camera.lens.lattice(9))
+    rise = rays[:, 2] / np.linalg.norm(rays, axis=1)
+    if rise.max() < SKY_RISE:
+        return scores
+    return np.where(enlarge_lattice(rise, scores.shape)[..., 0] < SKY_RISE, scores, scores.min())
+
+
+def _score_map(scores: NDArray, length: float) -> Map:
+    """Keep the peaks' heights, at no more than six pixels to a target. A look reads nothing finer or lower."""
+    if (step := round(length * scores.shape[1] / 6)) > 1:
+        pooled = cv2.dilate(scores, np.ones((step | 1, step | 1), np.uint8))
+        size = (max(scores.shape[1] // step, 1), max(scores.shape[0] // step, 1))
+        scores = cv2.resize(pooled, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return Map.of(scores, float(np.quantile(scores[::3, ::3], 0.1)), float(scores.max()))
+
+
+def _crops(picture: NDArray, at: NDArray, side_px: float) -> tuple[list[bytes], NDArray]:
+    size = np.array(picture.shape[1::-1])
+    reach = max(side_px / 2, 8)
+    boxes = np.clip(np.hstack([at * size - reach, at * size + reach]), 0, np.tile(size, 2)).astype(int)
+    scale = min(CROP_PX / (2 * reach), 1.0)
+    crops = [to_jpeg(rescale(picture[top:bottom, left:right], scale)) for left, top, right, bottom in boxes]
+    return crops, boxes / np.tile(size, 2)

@@ -1,0 +1,1 @@
+"""What a search keeps, and the file that keeps it."""

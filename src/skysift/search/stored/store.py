@@ -1,0 +1,168 @@
+"""The SQLite file of a search: records, each under a kind and a number."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from skysift.errors import DamageError, SearchError
+from skysift.search.stored.database import (
+    APPLICATION_ID,
+    FORMAT_VERSION,
+    check_format,
+    connect,
+    explain,
+    explained,
+)
+from skysift.search.stored.packing import pack, unpack
+
+FILE_NAME = "search.sqlite"
+LOCK_NAME = ".lock"
+SCHEMA = (
+    "CREATE TABLE frames (id INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, flight INTEGER)",
+    "CREATE TABLE names (frame INTEGER NOT NULL, path TEXT NOT NULL, PRIMARY KEY (frame, path))",
+    "CREATE TABLE records (kind TEXT NOT NULL, id INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (kind, id))",
+    "CREATE TABLE views (flight INTEGER, sighting INTEGER, data BLOB NOT NULL, PRIMARY KEY (flight, sighting))",
+    "CREATE TABLE skipped (path TEXT PRIMARY KEY, reason TEXT NOT NULL)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+Record = TypeVar("Record")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a search for a long job. The system lets go of the lock if we are killed."""
+    with ExitStack() as stack:
+        with explained(folder / LOCK_NAME):
+            lock = stack.enter_context(closing(sqlite3.connect(folder / LOCK_NAME, timeout=0.2)))
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+class Store:
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self.folder, path = folder, folder / FILE_NAME
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise SearchError(f"{folder} is not a search: it has no {FILE_NAME}.")
+        self._turn = threading.RLock()
+        with explained(path):
+            self._db = connect(path)
+        try:
+            self._check(create)
+        except SearchError:
+            self.close()
+            raise
+
+    def _check(self, create: bool) -> None:
+        self.query("PRAGMA synchronous = FULL")  # with less, a power cut takes back the last commits
+        self.query("PRAGMA fullfsync = ON")  # macOS needs this too
+        if not self.query("SELECT 1 FROM sqlite_master"):
+            if not create:
+                raise SearchError(f"{self.folder} holds no search yet; scan some photos into it.")
+            self.query("PRAGMA journal_mode = WAL")
+            with self.transaction():
+                for statement in () if self.query("SELECT 1 FROM sqlite_master") else SCHEMA:
+                    self.query(statement)
+        check_format(self.folder, self._db)
+        if self.query("PRAGMA quick_check(frames)") != [("ok",)]:  # its rows have no checksum
+            raise DamageError(self.folder / FILE_NAME)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        try:
+            return self._db.execute(sql, values).fetchall()
+        except UnicodeEncodeError:  # a file's name need not be Unicode
+            return self.query(
+                sql, *(v.encode(errors="replace").decode() if isinstance(v, str) else v for v in values)
+            )
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise explain(self.folder / FILE_NAME, error) from None
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Keep all of the block's changes or none. An inner block is part of the outer one; threads take turns."""
+        return self._begun("BEGIN IMMEDIATE")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Read the search as it was at one moment, without keeping anyone from writing."""
+        return self._begun("BEGIN")
+
+    @contextmanager
+    def _begun(self, begin: str) -> Iterator[None]:
+        with self._turn:
+            if self._db.in_transaction:
+                yield
+                return
+            self.query(begin)
+            try:
+                yield
+                self.query("COMMIT")
+            finally:
+                with explained(self.folder / FILE_NAME):
+                    self._db.rollback()
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        return exclusive(self.folder)
+
+    def put(self, record: Any, number: int = 0) -> None:
+        self.put_bytes(type(record).__name__, pack(record), number)
+
+    def put_bytes(self, kind: str, data: bytes, number: int = 0) -> None:
+        # An update keeps the row's place, so the settings stay at the start of a file that is cut short.
+        self.query(
+            "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, id) DO UPDATE SET data = excluded.data",
+            kind,
+            number,
+            data,
+        )
+
+    def find_bytes(self, kind: str, number: int = 0) -> bytes | None:
+        rows = self.query("SELECT data FROM records WHERE kind = ? AND id = ?", kind, number)
+        return rows[0][0] if rows else None
+
+    def find(self, kind: type[Record], number: int = 0) -> Record | None:
+        data = self.find_bytes(kind.__name__, number)
+        return None if data is None else unpack(kind, data)
+
+    def get(self, kind: type[Record], number: int = 0) -> Record:
+        if (record := self.find(kind, number)) is None:
+            raise SearchError(f"{self.folder} is unfinished ({kind.__name__} {number}); run the scan again.")
+        return record
+
+    def all(self, kind: type[Record]) -> dict[int, Record]:
+        rows = self.query("SELECT id, data FROM records WHERE kind = ? ORDER BY id", kind.__name__)
+        return {number: unpack(kind, data) for number, data in rows}
+
+    def numbers(self, kind: type) -> list[int]:
+        return [
+            row[0] for row in self.query("SELECT id FROM records WHERE kind = ? ORDER BY id", kind.__name__)
+        ]
+
+    def drop(self, kind: type, number: int | None = None) -> None:
+        """Forget one record of a kind, or all of them."""
+        self.query("DELETE FROM records WHERE kind = ? AND id = coalesce(?, id)", kind.__name__, number)
+
+    def flights(self) -> dict[int | None, list[int]]:
+        """Return the frames of each flight; under None, those not yet given to one."""
+        flights: dict[int | None, list[int]] = {}
+        for frame, flight in self.query("SELECT id, flight FROM frames ORDER BY flight, id"):
+            flights.setdefault(flight, []).append(frame)
+        return flights
+
+    def flight_of(self, frame: int) -> int | None:
+        return self.query("SELECT max(flight) FROM frames WHERE id = ?", frame)[0][0]
+
+    def unfinished(self) -> bool:
+        """Whether some frames are not yet in any flight's evidence."""
+        done = "SELECT id FROM records WHERE kind IN ('Evidence', 'Unplaced')"
+        return bool(
+            self.query(f"SELECT 1 FROM frames WHERE flight IS NULL OR flight NOT IN ({done}) LIMIT 1")
+        )

@@ -1,0 +1,218 @@
+"""One open search that several people work on at once, kept up to date as anyone changes it."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import Event, Lock, Thread
+
+from skysift.errors import InputError, SearchError
+from skysift.search import Search
+from skysift.search.assessed.assessment import NotReady
+from skysift.search.assessed.candidates import Candidate
+from skysift.search.stored.practice import is_simulated
+from skysift.search.stored.records import Settings, Verdict
+from skysift.search.stored.store import FILE_NAME, Store
+from skysift.workflows.desk.groundwork import Change, Groundwork, apply, footing
+from skysift.workflows.desk.jobs import Job, explain
+from skysift.workflows.desk.overview import Overview, mosaics_of
+from skysift.workflows.desk.tiles import Sheet
+
+TICK_S = 0.1
+QUIET_S, FILES_QUIET_S = 0.6, 2.0  # after the latest change, before the maps and the files follow it
+LONGEST_S = 10.0  # that the maps wait for quiet; the files wait three times as long
+STALE_MARK = ".stale"  # there while the folder's files lag, so that a killed console's successor writes them
+
+
+class Overtaken(SearchError):
+    """Someone else's verdict came first."""
+
+
+def make_search(folder: Path) -> None:
+    if (folder / FILE_NAME).exists():
+        raise InputError(f"There is a search in {folder} already; open it, or choose another name.")
+    Store(folder, create=True).close()
+
+
+class Desk:
+    """Any thread may call it. `revision` rises with every change to what it shows."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self._watched = Search.open(self.folder)
+        self.overview: Overview | None = None
+        self.job: Job | None = None
+        self.revision, self.fault, self.updating = 0, "", False
+        self._assessing, self._judging, self._writing, self._starting, self._drawing = (
+            Lock() for _ in range(5)
+        )
+        self._mosaics: tuple[str, list[Sheet]] = ("", [])
+        self._closing, self._stale = Event(), (self.folder / STALE_MARK).exists()
+        self._version = self._data_version()
+        try:
+            self._written = self._watched.store.all(Verdict)
+            self.refresh()
+        except BaseException:
+            self._watched.close()
+            raise
+        self._watcher = Thread(target=self._watch, name="desk", daemon=True)
+        self._watcher.start()
+
+    def open(self) -> Search:
+        return Search.open(self.folder)
+
+    @property
+    def busy(self) -> bool:
+        return self.job is not None and self.job.running
+
+    @property
+    def simulated(self) -> bool:
+        return is_simulated(self.folder, self.settings)
+
+    def refresh(self) -> None:
+        with self._assessing, self.open() as search:
+            store = search.store
+            self.settings, self.groundwork = store.find(Settings), Groundwork.read(store)
+            [(self.frames,)] = store.query("SELECT count(*) FROM frames")
+            self.unfinished, self.footing = store.unfinished(), footing(store)
+            with suppress(NotReady):
+                self.overview = Overview.of(search)
+            self.revision += 1
+
+    def assessed(self) -> Overview:
+        if self.overview is None:
+            raise NotReady("This search has no finished flight yet; scan some photos first.")
+        return self.overview
+
+    def candidates(self, search: Search) -> list[Candidate]:
+        """Return them with every stored verdict, even one that the probabilities do not have yet."""
+        return self.overview.candidates(search.store.all(Verdict)) if self.overview else []
+
+    def candidate(self, search: Search, number: int) -> Candidate:
+        if (found := next((c for c in self.candidates(search) if c.id == number), None)) is None:
+            raise InputError(f"This search lists no candidate {number}.")
+        return found
+
+    def mosaics(self) -> list[Sheet]:
+        overview = self.assessed()
+        with self._drawing:
+            if self._mosaics[0] != overview.mosaics:
+                with self.open() as search:
+                    self._mosaics = overview.mosaics, mosaics_of(search.store, overview.assessment.projection)
+            return self._mosaics[1]
+
+    def judge(
+        self, number: int, kind: str, note: str, shown: str | None, looks: int, noted: str = ""
+    ) -> tuple[int, str]:
+        """Store a verdict; return its number and its note. `shown`, `looks` and `noted` were before the reviewer."""
+        with self._judging, self.open() as search:
+            candidate = self.candidate(search, number)
+            if candidate.verdict not in (None, shown, kind):
+                raise Overtaken(
+                    f"Another reviewer has just called {number} “{candidate.verdict}”. "
+                    "Look again before you change that."
+                )
+            if candidate.looks > looks:
+                raise Overtaken(f"There are new views of {number}. Look at them first.")
+            if note == noted:
+                note = candidate.note
+            elif candidate.note != noted and candidate.note not in note:  # theirs was not on this page
+                note = "; ".join(filter(None, (candidate.note, note)))
+            [stored] = search.give_verdict([candidate], kind, note)
+            self.revision += 1
+            return stored, note
+
+    def undo(self, verdict: int) -> Verdict:
+        with self._judging, self.open() as search:
+            undone = search.undo(verdict=verdict)
+            self.revision += 1
+            return undone
+
+    def change(self, change: Change) -> None:
+        """Change the area or the prior."""
+        self._require_idle()
+        with self._writing, self.open() as search:
+            apply(search.store, change)
+        self.refresh()
+
+    def start(self, kind: str, work: Callable[[Job], str]) -> Job:
+        """Begin a job. It outlasts whoever asked for it, and the desk is up to date by the time that it ends."""
+
+        def run(job: Job) -> str:
+            with self._writing:
+                try:
+                    return work(job)
+                finally:
+                    self.refresh()
+
+        with self._starting:
+            self._require_idle()
+            self.job = Job(kind, run)
+            return self.job
+
+    def close(self) -> None:
+        """Cancel any job, and bring the folder's files up to date."""
+        with self._starting:
+            self._closing.set()
+        if self.job:
+            self.job.cancel()
+            self.job.wait()
+        self._watcher.join()
+        try:
+            if self._changed() or self._stale:
+                self._write_files()
+        finally:
+            self._watched.close()
+
+    def _require_idle(self) -> None:
+        if self._closing.is_set():
+            raise SearchError("The search is being closed.")
+        if self.job and self.job.running:
+            raise SearchError(f"Wait for the {self.job.kind} to end first.")
+
+    def _data_version(self) -> int:
+        """It changes when any other connection commits, in this process or another."""
+        return self._watched.store.query("PRAGMA data_version")[0][0]
+
+    def _changed(self) -> bool:
+        before, self._version = self._version, self._data_version()
+        return before != self._version
+
+    def _watch(self) -> None:
+        changed_s = maps_s = files_s = time.monotonic()
+        behind = False
+        while not self._closing.wait(TICK_S):
+            now_s = time.monotonic()
+            try:
+                if self._changed():
+                    changed_s, maps_s = now_s, maps_s if behind else now_s
+                    files_s = files_s if self._stale else now_s
+                    behind = self._stale = True
+                    (self.folder / STALE_MARK).touch()
+                # A scan or a flight stores frame after frame, and needs the cores more.
+                if behind and ((now_s - changed_s > QUIET_S and not self.busy) or now_s - maps_s > LONGEST_S):
+                    self.refresh()
+                    behind, self.fault = False, ""
+                elif self._stale and (now_s - changed_s > FILES_QUIET_S or now_s - files_s > 3 * LONGEST_S):
+                    self._write_files()
+            except Exception as error:  # such as a table that is open in a spreadsheet, on Windows
+                self.fault, changed_s, maps_s, files_s = explain(error), now_s + LONGEST_S, now_s, now_s
+
+    def _write_files(self) -> None:
+        from skysift.export.outputs import write_outputs
+
+        if self.overview is None or not self._writing.acquire(blocking=False):
+            return
+        try:
+            with self.open() as search:
+                # Writing finishes a scan. One that was stopped stays so, unless a verdict needs the files drawn.
+                if search.store.unfinished() and search.store.all(Verdict) == self._written:
+                    return
+                self.updating, verdicts = True, search.store.all(Verdict)
+                write_outputs(search)
+            self._written = verdicts
+            self._stale, self.fault = False, ""
+            (self.folder / STALE_MARK).unlink(missing_ok=True)
+        finally:
+            self.updating = False
+            self._writing.release()

@@ -1,0 +1,131 @@
+"""A flight as a job of a desk."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, cast
+
+from skysift.errors import InputError, SkysiftError
+from skysift.export import layers
+from skysift.flight.orders import Order, Phase, Status, Word
+from skysift.workflows.desk.desk import Desk
+from skysift.workflows.desk.jobs import Job
+from skysift.workflows.desk.overview import Layer
+
+if TYPE_CHECKING:
+    from skysift.flight.pictures.eye import PictureEye
+    from skysift.workflows.fly.request import FlyRequest
+    from skysift.workflows.fly.session import Flown, Session
+
+KEPT = 3
+UNHEARD_S = 15.0  # without a position, after which the operator may stop waiting for a drone
+
+
+class DeskFlight:
+    """It connects and checks at once, and arms only on `Word.GO`. Any thread may call it."""
+
+    def __init__(self, desk: Desk, request: "FlyRequest") -> None:
+        from skysift.workflows.fly.search import REHEARSAL
+
+        if request.simulated and not (desk.settings and desk.settings.world):
+            # Even a search that is still empty is meant for real.
+            request = replace(request, search=desk.folder / REHEARSAL)
+        elif not request.simulated and desk.simulated:
+            raise InputError("This search is simulated; make another for a real flight.")
+        self.request, self._desk = request, desk
+        self.session: Session | None = None
+        self.flown: Flown | None = None
+        self._turn, self._drawing, self._heat = Lock(), Lock(), dict[str, Layer]()
+        self.job = desk.start("flight", self._fly)
+
+    @property
+    def under_way(self) -> bool:
+        """Whether the control loop runs, with the drones on the ground or in the air."""
+        return self.job.running and self.session is not None and self.flown is None
+
+    @property
+    def current(self) -> bool:
+        """Whether it is still worth showing: no job has followed it, and it has flown or still may."""
+        return self._desk.job is self.job and (self.flown is None or self.flown.flight_s > 0)
+
+    def order(self, order: Order) -> None:
+        if order.word == Word.QUIT and not unheard(self._live().status()):
+            raise InputError("A drone can still be heard. Press Return to end the flight.")
+        self._live().order(order)
+
+    def end(self, word: Word = Word.RETURN) -> None:
+        """Call the flight off, or bring it home, whatever stage it is at."""
+        with self._turn:
+            if self.session is None:
+                self.job.cancel()
+            elif self.under_way:
+                self.session.order(Order(word))
+
+    def capture(self, drone: int) -> Path:
+        return self._picture_eye(drone).capture()
+
+    def record(self, drone: int, on: bool) -> None:
+        self._picture_eye(drone).recording = on
+
+    def recording(self, drone: int) -> bool:
+        with suppress(InputError):
+            return self._picture_eye(drone).recording
+        return False
+
+    def heat(self, key: str) -> Layer:
+        """The live map, drawn once for each `key` so that its tiles agree."""
+        assert self.session is not None
+        with self._drawing:
+            if key not in self._heat:
+                pictures, ramp = layers.probability_colours([self.session.heat()])
+                legend = layers.probability_legend(ramp, many=True)
+                others = dict(list(self._heat.items())[-KEPT:])  # other pages ask with other keys
+                self._heat = others | {key: Layer.of(pictures, self.session.projection, legend)}
+            return self._heat[key]
+
+    def _live(self) -> "Session":
+        if self.session is None or not self.under_way:
+            raise InputError("No flight is under way.")
+        return self.session
+
+    def _picture_eye(self, drone: int) -> "PictureEye":
+        if self.request.scores_only:
+            raise InputError("This simulated flight has no pictures.")
+        return cast("PictureEye", self._live().eye(drone))
+
+    def _fly(self, job: Job) -> str:
+        job.progress("Connecting")
+        from skysift.workflows.fly.flying import open_flight
+
+        with open_flight(self.request, job.progress) as session:
+            with self._turn:
+                job.progress("Flying")
+                self.session = session
+            self.flown = flown = session.run()
+            job.progress("Putting the flight on the map")
+            session.report()
+        return outcome(flown, self.request.watch_only)
+
+
+def unheard(status: Status) -> bool:
+    """Whether every drone that is up has been silent for long, so that ending the flight takes nothing from any."""
+    up = [drone for drone in status.drones if drone.phase not in (Phase.READY, Phase.LANDED)]
+    return bool(up) and all(drone.silent_s > UNHEARD_S for drone in up)
+
+
+def outcome(flown: "Flown", watch_only: bool) -> str:
+    """Say how a flight ended, or raise all that went wrong, the most urgent first."""
+    faults = []
+    if not (flown.landed or watch_only):
+        faults.append("A drone was not seen to land. It was left to its pilot or its own return.")
+    if flown.failure:
+        faults += [
+            "The search was cut short." if flown.flight_s else "The flight did not start.",
+            flown.failure,
+        ]
+    if faults:
+        raise SkysiftError(" ".join(faults))
+    if not flown.flight_s:
+        return "The flight was called off."
+    return f"The flight is over, after {flown.flight_s / 60:.1f} minutes and {flown.looks:,} looks."

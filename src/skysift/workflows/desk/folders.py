@@ -1,0 +1,63 @@
+"""Looking through a machine's folders for photos, searches and files."""
+
+import os
+import string
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from skysift.errors import InputError
+from skysift.ingest.files import PHOTO_ENDINGS, VIDEO_ENDINGS
+from skysift.search.stored.store import FILE_NAME
+
+MOST_ENTRIES = 1000
+MOUNTS = ("Volumes/*", "media/*/*", "run/media/*/*", "mnt/*")  # where cards turn up on macOS and Linux
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: Path
+    kind: str  # folder, search or file
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    photos: int  # in the folder itself
+    videos: int
+
+
+def list_folder(folder: Path, endings: Collection[str], allowed: Callable[[Path], bool]) -> Listing:
+    """Return a folder's folders, and then its files that have one of `endings`."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder.")
+    paths = [path for path in folder.iterdir() if not path.name.startswith(".") and allowed(path)]
+    entries = [entry_of(path) for path in paths if path.suffix.lower() in endings or _is_folder(path)]
+    entries.sort(key=lambda entry: (entry.kind == "file", entry.name.casefold()))
+    counts = (sum(path.suffix.lower() in kinds for path in paths) for kinds in (PHOTO_ENDINGS, VIDEO_ENDINGS))
+    return Listing(entries[:MOST_ENTRIES], *counts)
+
+
+def entry_of(path: Path) -> Entry:
+    is_search = os.path.isfile(path / FILE_NAME)  # noqa: PTH113  (unlike Path's, it passes over a locked folder)
+    return Entry(
+        path.name or str(path), path, "search" if is_search else "folder" if _is_folder(path) else "file"
+    )
+
+
+def places() -> list[Path]:
+    """Return the folders to start from: the user's own, and every drive and card."""
+    drives = [Path(f"{letter}:/") for letter in string.ascii_uppercase] if os.name == "nt" else []
+    mounted = [path for pattern in MOUNTS for path in sorted(Path("/").glob(pattern))]
+    return [path for path in dict.fromkeys([Path.home(), Path.cwd(), *drives, *mounted]) if _is_folder(path)]
+
+
+def searches_in(folders: Collection[Path]) -> list[Entry]:
+    """Return the searches that lie directly in these folders, the latest first."""
+    files = {file.resolve() for folder in folders for file in folder.glob(f"*/{FILE_NAME}") if file.is_file()}
+    return [entry_of(file.parent) for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112

@@ -1,0 +1,60 @@
+"""Scans as jobs of a desk."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from skysift.errors import InputError
+from skysift.search.stored.practice import DEMO_PHOTOS
+from skysift.workflows.desk.desk import Desk
+from skysift.workflows.desk.jobs import Job
+
+if TYPE_CHECKING:
+    from skysift.search.scan import Request
+
+
+def start_scan(desk: Desk, request: "Request") -> Job:
+    if desk.simulated and not all(path.resolve().is_relative_to(desk.folder) for path in request.inputs):
+        raise InputError("This search is simulated; make another for real photos.")
+
+    def work(job: Job) -> str:
+        job.progress("Reading the tags")
+        from skysift.workflows.scanning import scan_and_report
+
+        with desk.groundwork.options() as options:
+            # An area that was set before any flight has not been checked against one.
+            asked = replace(request, options=options) if desk.overview is None else request
+            outcome, _ = scan_and_report(asked, desk.folder, progress=job.progress)
+        counts = {
+            "added": outcome.added,
+            "were here already": outcome.already_stored,
+            "skipped": len(outcome.skipped),
+        }
+        return f"Frames: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}."
+
+    return desk.start("scan", work)
+
+
+def start_finishing(desk: Desk) -> Job:
+    """Put on the map the frames that a stopped scan had read."""
+
+    def work(job: Job) -> str:
+        from skysift.search.options import Options
+        from skysift.workflows.updating import update_and_report
+
+        update_and_report(desk.folder, Options(), job.progress)
+        return "The frames that had been read are on the map. Scan their folder again for the rest."
+
+    return desk.start("scan", work)
+
+
+def start_demo(desk: Desk) -> Job:
+    (desk.folder / DEMO_PHOTOS).mkdir(exist_ok=True)
+
+    def work(job: Job) -> str:
+        job.progress("Drawing a flight")
+        from skysift.workflows.demo import run_demo
+
+        outcome, _ = run_demo(desk.folder, job.progress)
+        return f"Scanned {outcome.added + outcome.already_stored} drawn photos."
+
+    return desk.start("scan", work)

@@ -1,0 +1,1 @@
+"""From a request to a flight that is flown and reported."""

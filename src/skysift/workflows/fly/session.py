@@ -1,0 +1,124 @@
+"""A flight that is ready to run, as the command line and the console use it."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from skysift.export.outputs import write_outputs
+from skysift.flight.chart import Eye
+from skysift.flight.checks import return_clearance_m
+from skysift.flight.loop import Flight
+from skysift.flight.orders import Order, Status
+from skysift.flight.status import status_of
+from skysift.geo.grid import Grid
+from skysift.plan.airspace import fans
+from skysift.progress import Progress
+from skysift.search import Search
+from skysift.search.assessed.assessment import Assessment
+from skysift.search.finishing import finish, settle_flights
+from skysift.search.frames.surveys import Elevation
+from skysift.search.stored.store import Store
+from skysift.sim.world import GRID, World
+from skysift.workflows.cores import all_cores
+
+SAME_PLACE_M = 6.0  # between a rendered figure and the middle of a cell that confirms it
+
+
+@dataclass(frozen=True)
+class Flown:
+    """The first three are known only in a simulated world."""
+
+    targets: int | None
+    found: int | None
+    false_confirmations: int | None
+    flight_s: float
+    landed: bool
+    replan_ms_p95: float | None
+    looks: int
+    failure: str | None  # what cut the search short
+
+
+class Session:
+    """Call `run` in one thread, and all else but `report` from any."""
+
+    def __init__(
+        self,
+        flight: Flight,
+        store: Store,
+        world: World | None,
+        elevation: Elevation,
+        cameras: ExitStack,
+        progress: Progress | None,
+    ) -> None:
+        self.flight, self.projection, self.folder = flight, flight.projection, store.folder
+        self.simulated = world is not None
+        self._store, self._world, self._elevation, self._progress = store, world, elevation, progress
+        self._cameras, self._before = cameras, set(store.flights())
+
+    def order(self, order: Order) -> None:
+        self.flight.order(order)
+
+    def status(self) -> Status:
+        return status_of(self.flight)
+
+    def briefing(self) -> str:
+        """Say what a go would allow."""
+        guard, count = self.flight.guard, len(self.flight.drones)
+        limits, shape = guard.limits, guard.site.airspace.shape
+        farthest_m = guard.farthest_m(guard.site.launch_m)
+        over_m = max(return_clearance_m(drone.vehicle, guard) for drone in self.flight.drones)
+        returns = {
+            "leave the area": not shape.buffer(3).covers(fans(shape, guard.site.launch_m)),
+            f"pass {over_m:.0f} m above low ground, over the ceiling": over_m
+            > guard.site.rules.ceiling_m + 1,
+        }
+        risks = " and ".join(risk for risk, found in returns.items() if found and not self.simulated)
+        return (
+            f"{count} drone{'s' * (count > 1)} will fly within {shape.area / 1e4:,.1f} ha, "
+            f"up to {farthest_m:,.0f} m away, {limits.lowest_m:.0f} to {limits.highest_m:.0f} m above the ground, "
+            f"at {limits.speed_m_s:g} m/s, and land with {guard.reserve:.0%} of the battery or more."
+        ) + (f" After a lost link the straight way home may {risks}." if risks else "")
+
+    def eye(self, drone: int) -> Eye:
+        return self.flight.drone(drone).eye
+
+    def picture(self, drone: int = 1) -> bytes | None:
+        return self.eye(drone).picture()
+
+    def heat(self) -> tuple[NDArray, Grid]:
+        """Return each cell's chance of holding a target, as (rows, columns), and the grid."""
+        chart = self.flight.chart
+        return expit(chart.log_odds).reshape(chart.grid.shape), chart.grid
+
+    def run(self) -> Flown:
+        """Return when the drones are down, or the flight was called off. Every frame is stored by then."""
+        flight = self.flight
+        with self._cameras, all_cores(None, None):
+            flight.run()
+        replans_ms = 1000 * float(np.quantile(flight.replans_s, 0.95)) if flight.replans_s else None
+        counts = len(flight.chart.looks), " ".join(flight.troubles) or None
+        return Flown(*self._by_the_truth(), flight.flight_s, flight.landed, replans_ms, *counts)
+
+    def report(self) -> Assessment | None:
+        """Register and fuse the flight as a scan would, and write the search's files. None if it has no frames."""
+        store = self._store
+        if not store.flights():
+            return None
+        with all_cores(None, self._progress) as crew:
+            settle_flights(store, set())
+            for number in filter(None, store.flights().keys() - self._before):
+                self._elevation.give_to(store, number, self.projection)
+            finish(store, crew)
+            return write_outputs(Search(store))
+
+    def _by_the_truth(self) -> tuple[int | None, int | None, int | None]:
+        if self._world is None:
+            return None, None, None
+        chart = self.flight.chart
+        confirmed_m = chart.grid.centres_m(np.array(list(chart.confirmed), int))
+        apart_m = np.linalg.norm(confirmed_m[:, None] - GRID.centres_m(self._world.targets), axis=2)
+        near = apart_m < (SAME_PLACE_M if chart.sensing.model.robust else GRID.cell_m / 2)
+        return near.shape[1], int(near.any(axis=0).sum()), int((~near.any(axis=1)).sum())

@@ -1,0 +1,182 @@
+"""Plan the next flight, check it, and write its files."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import shapely
+
+from skysift.errors import InputError
+from skysift.export.briefing import briefing_page
+from skysift.export.plan_files import MissionFormat, briefing_path, mission_formats, rendered, write_all
+from skysift.plan.airspace import fans
+from skysift.plan.brief import Brief
+from skysift.plan.canvas import compile_kernels
+from skysift.plan.mission import Mission
+from skysift.plan.optimise import Clock
+from skysift.plan.planner import Plan, make_plan
+from skysift.plan.schedule import farthest_meeting_m
+from skysift.search.outlook import SearchOutlook
+from skysift.search.stored.practice import is_simulated
+from skysift.workflows.drawn_files import read_tracks
+from skysift.workflows.plan.request import PlanRequest
+from skysift.workflows.plan.setting import Setting
+
+MOST_BATTERIES = 20  # for each drone
+MOST_SECONDS = 20.0  # of planning, unless the user gives more
+WRITING_S = 0.25  # kept back from the planning time, for the files
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    plan: Plan
+    missions: list[Mission]
+    files: list[Path]  # with the briefing last
+    basis: str  # what the POS rests on
+    notes: list[str]
+
+
+def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: float = 0.0) -> Planned:
+    """Nothing is written unless every route has passed every check.
+
+    Starting up, which took `spent_s`, reading, and compiling the kernels after installing all come out of the
+    planning time, but leave it at least half.
+    """
+    formats, started_s = mission_formats(request.outputs), clock() - spent_s
+    setting, count = Setting.read(request, formats), request.drones * (request.batteries or 1)
+    pilot = setting.pilot(count)
+    compile_kernels()
+    seconds = request.seconds or (MOST_SECONDS if request.pod else min(9.0 + count, MOST_SECONDS))
+    left_s = max(seconds - (clock() - started_s) - WRITING_S, seconds / 2)
+    tracks = read_tracks(request.track, setting.projection)
+    brief = Brief(
+        request.drones,
+        request.batteries or 1,
+        left_s,
+        request.pattern,
+        tracks,
+        request.corridor_m,
+        request.close_looks,
+        request.seed,
+    )
+    if request.pod is None:
+        plan = make_plan(pilot, setting.outlook, brief, clock)
+    else:
+        plan = _plan_for_pod(setting, brief, request.pod, clock)
+    missions = [
+        Mission.of(sortie, plan.pilot, setting.projection, _simulated(setting)) for sortie in plan.sorties
+    ]
+    basis, notes = _basis(setting), list(_notes(setting, plan, formats))
+    files = rendered(request.outputs, missions)
+    files[briefing_path(request.outputs)] = briefing_page(
+        plan, missions, setting.outlook, request.outputs, basis, notes
+    )
+    write_all(files, request.outputs)
+    return Planned(plan, missions, list(files), basis, notes)
+
+
+def _plan_for_pod(setting: Setting, brief: Brief, pod: float, clock: Clock) -> Plan:
+    """Return the plan with the fewest batteries that reaches a POD.
+
+    Each battery adds less than the one before, so a step in proportion to what is lacking never goes too far.
+    """
+    if (before := setting.outlook.pod_after(0.0)) >= pod:
+        raise InputError(f"The search has already reached a POD of {before:.0%}.")
+    batteries, earlier, earlier_pod, end_s = 1, 0, before, clock() + brief.seconds
+    while True:
+        trial = replace(brief, batteries=batteries, seconds=max(end_s - clock(), 0.0) / 4)
+        plan = make_plan(setting.pilot(brief.drones * batteries), setting.outlook, trial, clock)
+        if (reached := plan.forecast.pod) >= pod:
+            return plan
+        rate = (reached - earlier_pod) / (batteries - earlier)
+        if batteries == MOST_BATTERIES or rate * (MOST_BATTERIES - batteries) < (pod - reached) / 2:
+            why = "the planning time ran out" if trial.seconds == 0 else "more batteries add too little"
+            raise InputError(
+                f"One plan cannot reach a POD of {pod:.0%}: it gets to {reached:.0%} with {len(plan.sorties)} "
+                f"batter{'y' if len(plan.sorties) == 1 else 'ies'}, and {why}. Ask for less, fly lower, "
+                "give more --seconds, or scan this flight and plan again from its search."
+            )
+        earlier, earlier_pod = batteries, reached
+        batteries = min(batteries + max(math.floor((pod - reached) / rate), 1), MOST_BATTERIES)
+
+
+def _simulated(setting: Setting) -> bool:
+    folder, outlook = setting.request.search, setting.outlook
+    return bool(
+        folder and isinstance(outlook, SearchOutlook) and is_simulated(folder, outlook.assessment.settings)
+    )
+
+
+def _basis(setting: Setting) -> str:
+    if setting.request.search:
+        aim = (
+            "the share of the unfound targets that this plan's photos will show"
+            if setting.target.many
+            else "the chance that this plan's photos will show the subject"
+        )
+        return f"POS is {aim} as an alert, by the detector as measured on the search."
+    if setting.request.swath_m:
+        return "POS is the probability inside the swath; the sensor is taken to miss nothing."
+    return "POS rests on an assumed detector over open ground; only a scan measures the real one."
+
+
+def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> Iterator[str]:
+    """Yield what a pilot would not expect."""
+    request, pilot, sorties = setting.request, plan.pilot, plan.sorties
+    site, rules, imaging, aircraft = pilot.site, pilot.site.rules, pilot.imaging, pilot.aircraft
+    if _simulated(setting):
+        yield "SIMULATED: this plan is for a simulated search. Do not fly it."
+    if setting.guessed_aircraft and (formats or not imaging.disc):
+        camera = " with the search's camera" if request.search else ""
+        yield f"No --aircraft was given, so this is planned for a {aircraft.name}{camera}."
+    if not setting.has_prior:
+        yield "The search has no prior or area, so this plan covers only the box round its photos."
+    if not (request.dem or request.flat):
+        yield "Terrain was not checked: the heights take the ground to be level."
+    if rules.obstacle_m < request.obstacle_m:
+        yield f"At {imaging.height_m:g} m this route does not clear obstacles of {request.obstacle_m:g} m."
+    if isinstance(setting.outlook, SearchOutlook):
+        usual_m = setting.outlook.foresight.performance.resolution_m * imaging.lenses[0].focal_px
+        if rules.floor_m > 1.1 * usual_m:
+            yield (
+                f"Even a close look, from {rules.floor_m:g} m, shows less detail than the search has had, which "
+                f"takes {usual_m:.0f} m. Lower --obstacle-height if nothing there is {rules.obstacle_m:g} m tall."
+            )
+    if setting.target.name == "fawn" and not imaging.lenses[0].thermal:
+        yield "This camera is not thermal. A fawn in tall grass seldom shows in colour, whatever the POS says."
+    if formats and imaging.swath_m > (width_m := 2 * imaging.half_view[0] * imaging.height_m):
+        yield f"The photos are only {width_m:.0f} m wide, so they will not cover the swath of {imaging.swath_m:g} m."
+    if formats and max(sortie.battery_s for sortie in sorties) > 60 * aircraft.minutes:
+        yield f"A flight is longer than the {aircraft.minutes:g} minutes that the {aircraft.name}'s battery lasts."
+    if max(len(sortie.waypoints_m) for sortie in sorties) > 0.95 * pilot.budget.waypoints:
+        yield f"A mission holds at most {pilot.budget.waypoints:g} waypoints, and that, not the battery, ends a flight."
+    if (highest_m := max(sortie.return_above_ground_m for sortie in sorties)) > rules.ceiling_m + 0.5:
+        yield f"After a lost link the straight way home may pass {highest_m:.0f} m above low ground, over the ceiling."
+    if site.transits.length > 10:
+        yield f"The route crosses {site.transits.length:.0f} m outside the area, to reach it or between its parts."
+    if site.area is not None:
+        flown = shapely.MultiLineString([sortie.waypoints_m[:, :2] for sortie in sorties]).buffer(0.1, 1)
+        if (fans(flown, site.launch_m) - site.area.buffer(3) - site.transits.buffer(3)).area > 100:
+            yield "After a lost link the straight way home may leave the area."
+        if (far_m2 := (site.area - shapely.Point(site.launch_m).buffer(pilot.range_m / 2, 64)).area) > 100:
+            yield f"{far_m2 / 1e4:,.2f} ha of the area are out of range from this launch point."
+    if markers := setting.no_fly.markers:
+        yield f"Markers in {request.no_fly} are not avoided, and it has {markers}. Draw a polygon round each hazard."
+    if request.no_fly and request.return_over_no_fly:
+        yield "After a lost link the straight way home may cross a no-fly zone."
+    elif request.no_fly and not site.behind_no_fly.is_empty:
+        yield "Ground behind a no-fly zone is not flown, as a lost link would bring the drone home through the zone."
+    if not site.cliffs.is_empty:
+        yield "Some ground is not flown over, being too steep for any height between the obstacles and the ceiling."
+    if (meeting_m := farthest_meeting_m(sorties, rules.separation_m)) > 5 * rules.separation_m:
+        yield f"Routes meet up to {meeting_m:.0f} m from the launch point, where only timing keeps the drones apart."
+    if missed := [
+        str(lead.id) for lead in setting.outlook.leads if lead.urgent and lead not in plan.close_looks
+    ]:
+        yield f"No close look at candidates {', '.join(missed[:20])}{' and others' * (len(missed) > 20)}."
+    if (drones := max(sortie.drone for sortie in sorties)) < request.drones:
+        yield f"There is work and room for only {drones} of the {request.drones} drones."
+    elif len(sorties) < request.drones * (request.batteries or 1):
+        yield f"Only {len(sorties)} of the batteries are needed."

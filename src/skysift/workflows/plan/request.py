@@ -1,0 +1,108 @@
+"""What a user asks of a plan, checked, and the files that it names."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from skysift.belief.priors import RingPrior, SegmentPrior
+from skysift.errors import InputError
+from skysift.geo.areas import Segment
+from skysift.geo.projection import Projection
+from skysift.plan.patterns import PATTERNS
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.workflows.drawn_files import read_tracks
+from skysift.workflows.ranges import check_ranges
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    """The options of `skysift plan`. None leaves a choice to the aircraft, the target or the search."""
+
+    launch: tuple[float, float]
+    outputs: tuple[Path, ...]
+    search: Path | None = None
+    prior: Path | None = None
+    last_known: tuple[float, float] | None = None
+    rings_m: tuple[float, ...] | None = None
+    area: Path | None = None
+    track: Path | None = None
+    corridor_m: float = 100.0
+    no_fly: Path | None = None
+    return_over_no_fly: bool = False
+    dem: Path | None = None
+    takeoff_m: float | None = None
+    flat: bool = False
+    aircraft: str | None = None
+    target: str | None = None
+    drones: int = 1
+    batteries: int | None = None
+    pod: float | None = None
+    minutes: float | None = None
+    distance_km: float | None = None
+    reserve: float = 0.2
+    wind_m_s: float = 0.0
+    wind_from_deg: float | None = None
+    height_m: float | None = None
+    speed_m_s: float | None = None
+    swath_m: float | None = None
+    obstacle_m: float = 40.0
+    ceiling_m: float = 120.0
+    separation_m: float = 30.0
+    pattern: str | None = None
+    close_looks: int = 10
+    seconds: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_ranges(self)
+        faults = {
+            "Give a SEARCH, or say where to look with --prior, --area, --rings or --track.": not (
+                self.search or self.prior or self.area or self.rings_m or self.track
+            ),
+            "--last-known and --rings go together.": (self.last_known is None) != (self.rings_m is None),
+            "Give --prior or --rings, not both.": self.prior and self.rings_m,
+            "Give --minutes or --distance-km, not both.": self.minutes and self.distance_km,
+            "Give --batteries or --pod, not both.": self.batteries and self.pod,
+            "Give --dem or --flat, not both.": self.dem and self.flat,
+            "--takeoff is an elevation in --dem, and needs it.": self.takeoff_m is not None and not self.dem,
+            "--wind needs --wind-from, the bearing that it blows from.": self.wind_m_s
+            and self.wind_from_deg is None,
+            f"--pattern must be one of {', '.join(PATTERNS)}.": self.pattern not in (None, *PATTERNS),
+            "--pattern corridor needs --track.": self.pattern == "corridor" and not self.track,
+            "Name a file to write with -o.": not self.outputs,
+        }
+        if fault := next((message for message, found in faults.items() if found), None):
+            raise InputError(fault)
+        if self.height_m is not None and self.height_m > self.ceiling_m:
+            raise InputError(
+                f"--height {self.height_m:g} is over the ceiling of {self.ceiling_m:g} m above the ground."
+            )
+        given = (getattr(self, each.name) for each in fields(self))
+        inputs = {value.resolve() for value in given if isinstance(value, Path)}
+        inputs |= {Path(self.aircraft).resolve()} if self.aircraft else set()
+        if clash := next((path for path in self.outputs if path.resolve() in inputs), None):
+            raise InputError(f"{clash}: this is one of the plan's inputs; write the plan to another file.")
+
+    def assumptions(self, stored: Assumptions, projection: Projection) -> Assumptions:
+        """Return the stored ones with this request's prior. Its area joins them only as a first plan's does."""
+        new = stored
+        if self.prior:
+            new = new.with_prior_file(self.prior)
+        if self.last_known and self.rings_m:
+            new = new.with_prior(RingPrior(*self.last_known, self.rings_m))
+        if self.track and new.prior_data is None:
+            strip = shapely.union_all(
+                shapely.buffer(read_tracks(self.track, projection), self.corridor_m / 2)
+            )
+            lon_lat = shapely.transform(strip, lambda points_m: _lon_lat(points_m, projection))
+            new = new.with_prior(SegmentPrior([Segment("along the track", lon_lat)]))
+        if self.area and (self.search is None or new.prior_data is None):
+            new = new.with_area(self.area)
+        return new
+
+
+def _lon_lat(points_m: np.ndarray, projection: Projection) -> np.ndarray:
+    lon_lat = projection.lat_lon(points_m)[:, ::-1]
+    return lon_lat - np.round((lon_lat - (projection.lon, 0)) / 360) * 360

@@ -1,0 +1,228 @@
+"""From a request to the ground, the aircraft and the site that the planner works with."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from skysift.detect.target import PERSON, Target
+from skysift.errors import InputError
+from skysift.export.plan_files import MissionFormat, within_limits
+from skysift.geo.areas import Segment, read_segments
+from skysift.geo.coordinates import decimal_degrees
+from skysift.geo.projection import Projection
+from skysift.plan.aircraft import DEFAULT, TABLE, Aircraft, Lens, aircraft_tagged, find_aircraft
+from skysift.plan.airspace import polygons
+from skysift.plan.imaging import imaging_at, lenses_for, natural_height_m
+from skysift.plan.outlook import FirstOutlook, Outlook
+from skysift.plan.relief import Relief
+from skysift.plan.site import CLEARANCE_M, Rules, Site
+from skysift.plan.sortie import Budget, Pilot, Wind
+from skysift.plan.window import best_pilot, window
+from skysift.search import Search
+from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.outlook import SearchOutlook
+from skysift.workflows.drawn_files import NEAR_M, NoFly, read_no_fly
+from skysift.workflows.plan.request import PlanRequest
+
+HEIGHTS = 6  # that are tried when planning from a search
+COARSER = 1.3  # how far above the measured resolution such a plan may fly
+DETOUR_M = 300.0  # room round the ground to be searched, for ways round no-fly zones and cliffs
+
+
+class _Start(NamedTuple):
+    """What differs between a first plan and one from a search."""
+
+    projection: Projection
+    assumptions: Assumptions
+    outlook: Outlook
+    target: Target
+    aircraft: Aircraft
+    guessed: bool  # nothing said which aircraft it is
+    lenses: tuple[Lens, ...]
+    heights_m: list[float]  # worth trying, highest first
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    request: PlanRequest
+    projection: Projection
+    outlook: Outlook
+    area: Geometry | None
+    no_fly: NoFly
+    target: Target
+    pilots: list[Pilot]  # at each height worth trying, on level ground
+    guessed_aircraft: bool
+    has_prior: bool
+
+    @classmethod
+    def read(cls, request: PlanRequest, formats: Sequence[MissionFormat]) -> "Setting":
+        rules = _rules(request, flyable=bool(formats))
+        named = find_aircraft(request.aircraft) if request.aircraft else None
+        target = Target.parse(request.target) if request.target else PERSON
+        start = (_after_search if request.search else _before_flight)(request, named, target, rules)
+        projection, assumptions = start.projection, start.assumptions
+        segments = read_segments(request.area) if request.area else assumptions.outline()
+        area = (
+            polygons(shapely.union_all([segment.on(projection) for segment in segments]))
+            if segments
+            else None
+        )
+        setting = cls(
+            request,
+            projection,
+            start.outlook,
+            area,
+            read_no_fly(request.no_fly, projection, projection.east_north(request.launch)),
+            start.target,
+            _pilots(request, start, rules, formats),
+            start.guessed,
+            assumptions.prior() is not None,
+        )
+        setting._check_range(segments, assumptions)
+        return setting
+
+    def pilot(self, sorties: int) -> Pilot:
+        """Return the pilot at the best height for this many batteries in all, at the real site."""
+        request = self.request
+        pilot = self.pilots[0] if len(self.pilots) == 1 else best_pilot(self.pilots, self.outlook, sorties)
+        no_fly, launch_m = self.no_fly.zones, pilot.site.launch_m
+        detour_m = DETOUR_M if request.return_over_no_fly or (request.dem and self.area is None) else 0.0
+        bounds_m, relief = window(pilot, self.outlook, sorties, self.area, detour_m), Relief.flat()
+        if request.dem:
+            relief = Relief.read(request.dem, self.projection, bounds_m, launch_m, request.takeoff_m)
+        site = Site(launch_m, bounds_m, self.area, no_fly, relief, pilot.site.rules)
+        try:
+            _ = site.behind_no_fly
+        except InputError as error:
+            raise InputError(f"{request.no_fly}: {error}") from None
+        return replace(pilot, site=site)
+
+    def _check_range(self, segments: Sequence[Segment], assumptions: Assumptions) -> None:
+        request, range_m = self.request, max(pilot.range_m for pilot in self.pilots)
+        prior = assumptions.prior()
+
+        def distance_m(lat: float, lon: float) -> float:
+            projection = self.projection if request.search else Projection(lat, lon)
+            ground = shapely.union_all([segment.on(projection) for segment in segments])
+            if not segments:
+                bounds_m = (
+                    self.outlook.bounds_m if request.search or not prior else prior.bounds_m(projection)
+                )
+                ground = shapely.box(*bounds_m) if np.isfinite(bounds_m).all() else shapely.Polygon()
+            launch_m = projection.east_north((lat, lon))
+            far = ground.is_empty or not np.isfinite(launch_m).all()
+            return math.inf if far else ground.distance(shapely.Point(launch_m))
+
+        if (away_m := distance_m(*request.launch)) < range_m / 2:
+            return
+        lat, lon = request.launch
+        what = request.area or request.prior or request.search or request.track or "--last-known"
+        if abs(lon) <= 90 and away_m > NEAR_M > distance_m(lon, lat):
+            raise InputError(
+                f"{what}: latitude and longitude are swapped, here or in --launch. It lies near "
+                f"{decimal_degrees(lon, lat)}, and the launch point is {decimal_degrees(lat, lon)}."
+            )
+        budget = self.pilots[0].budget
+        limit = f"one mission of {budget.waypoints:g} photos" if budget.photo_stops else "one battery"
+        raise InputError(
+            f"{what}: out of range. It lies {'too far' if math.isinf(away_m) else f'{away_m / 1000:,.1f} km'} from the "
+            f"launch point, and {limit} flies {range_m / 1000:.1f} km, there and back."
+        )
+
+
+def _rules(request: PlanRequest, flyable: bool) -> Rules:
+    if flyable and not (request.dem or request.flat):
+        raise InputError(
+            "A file that a drone can fly needs --dem FILE, or --flat if the ground is truly level."
+        )
+    obstacle_m, height_m = request.obstacle_m, request.height_m
+    if height_m is not None and height_m < obstacle_m + CLEARANCE_M:
+        if flyable:
+            raise InputError(
+                f"--height {height_m:g} is less than {CLEARANCE_M:g} m above obstacles of {obstacle_m:g} m. Fly at "
+                f"{obstacle_m + CLEARANCE_M:g} m or more, or lower --obstacle-height if nothing there is that tall."
+            )
+        obstacle_m = height_m - CLEARANCE_M
+    return Rules(obstacle_m, request.ceiling_m, request.separation_m, request.return_over_no_fly)
+
+
+def _budget(request: PlanRequest, aircraft: Aircraft) -> Budget:
+    if request.distance_km:
+        return Budget(distance_m=1000 * request.distance_km)
+    return Budget(battery_s=60 * (request.minutes or aircraft.minutes) * (1 - request.reserve))
+
+
+def _before_flight(request: PlanRequest, named: Aircraft | None, target: Target, rules: Rules) -> _Start:
+    projection, aircraft = Projection(*request.launch), named or TABLE[DEFAULT]
+    assumptions, lenses = request.assumptions(Assumptions(), projection), lenses_for(aircraft, target)
+    prior = assumptions.prior()
+    assert prior is not None
+    outlook = FirstOutlook(prior, projection, None if request.swath_m else target, lenses[0].thermal)
+    heights_m = [natural_height_m(lenses, target, rules, request.swath_m)]
+    return _Start(projection, assumptions, outlook, target, aircraft, named is None, lenses, heights_m)
+
+
+def _after_search(request: PlanRequest, named: Aircraft | None, target: Target, rules: Rules) -> _Start:
+    assert request.search is not None
+    with Search.open(request.search) as search:
+        settings, stored = search.settings, search.store.find(Assumptions) or Assumptions()
+        if request.target and target != settings.target:
+            raise InputError(
+                f"{request.search} is a search for a {settings.target.name}, not a {target.name}."
+            )
+        if (projection := settings.projection) is None:
+            raise InputError(f"{request.search} has no flight yet; plan from --prior or --area alone.")
+        assumptions, target = request.assumptions(stored, projection), settings.target
+        outlook = SearchOutlook(search, None if assumptions is stored else assumptions)
+    known = named or aircraft_tagged(outlook.camera)
+    lenses = _lenses_after(outlook, known, target) if known else ()
+    if named is None:  # the photos may be smaller than the table has them
+        lenses = (outlook.lens, *lenses[1:])
+    measured_m = COARSER * outlook.foresight.performance.resolution_m * lenses[0].focal_px
+    highest_m = np.clip(measured_m, rules.floor_m, max(rules.ceiling_m - 10, rules.floor_m))
+    heights_m = np.unique(np.geomspace(rules.floor_m, highest_m, HEIGHTS).round().clip(rules.floor_m))[::-1]
+    return _Start(
+        projection,
+        assumptions,
+        outlook,
+        target,
+        known or TABLE[DEFAULT],
+        known is None,
+        lenses,
+        heights_m.tolist(),
+    )
+
+
+def _pilots(
+    request: PlanRequest, start: _Start, rules: Rules, formats: Sequence[MissionFormat]
+) -> list[Pilot]:
+    aircraft, disc = start.aircraft, bool(request.swath_m and not request.search)
+    level = Site(start.projection.east_north(request.launch), (0, 0, 0, 0), rules=rules)
+    budget = within_limits(_budget(request, aircraft), formats, aircraft)
+    wind, pilots = Wind(request.wind_m_s, request.wind_from_deg or 0.0), list[Pilot]()
+    for height_m in [request.height_m] if request.height_m else start.heights_m:
+        try:
+            imaging = imaging_at(aircraft, start.lenses, height_m, request.speed_m_s, request.swath_m, disc)
+        except InputError:  # too fast for this height, and so for any lower one
+            if not pilots:
+                raise
+            break
+        pilots.append(Pilot(level, aircraft, imaging, budget, wind))
+    if not (pilots := [pilot for pilot in pilots if pilot.range_m > 0]):
+        raise InputError("The battery's time, less the reserve, is used up by the climb and the landing.")
+    return pilots
+
+
+def _lenses_after(outlook: SearchOutlook, aircraft: Aircraft, target: Target) -> tuple[Lens, ...]:
+    """Put first the kind of lens on which the detector was measured."""
+    alike = [lens for lens in aircraft.lenses if lens.thermal == outlook.lens.thermal]
+    if not alike:
+        kind = "thermal" if outlook.lens.thermal else "colour"
+        raise InputError(f"The search was flown with a {kind} camera, and the {aircraft.name} has none.")
+    first = min(alike, key=lambda lens: lens.name)
+    return first, *(lens for lens in lenses_for(aircraft, target) if lens.thermal != first.thermal)
