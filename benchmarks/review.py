@@ -15,6 +15,7 @@ from skysift.export.formats import FORMATS, export
 from skysift.geo.terrain import Terrain
 from skysift.search.review.preview import preview
 from skysift.search.scan import Request, scan
+from skysift.search.stored.placements import Placements
 from skysift.search.stored.records import Cover, Detection, Evidence, Frame, Ground, Pictures
 from skysift.synth.flight import Scene, Survey, render_flight
 
@@ -43,7 +44,7 @@ def stored_side_by_side(folder, scratch):
                         store.put_bytes(kind.__name__, store.find_bytes(kind.__name__, old), new)
                     camera = replace(placement.camera, position_m=placement.camera.position_m + shift_m)
                     placed[new] = replace(placement, camera=camera)
-            store.put(Ground(list(placed), list(placed.values()), Terrain.flat()), flight)
+            store.put(Ground(list(placed), Placements.of(placed.values()), Terrain.flat()), flight)
 
 
 def timed(what, work, items=(None,), pause_s=0.0):

@@ -180,6 +180,6 @@ def test_a_short_flight_beside_a_large_search_is_no_stray(again):
         places = plane.lat_lon(grid.centres_m()).tolist()
         return [replace(frame, tags=replace(frame.tags, lat=lat, lon=lon)) for lat, lon in places]
 
-    large = frames_on(Grid(30.0, 0, 0, 50, 50))
+    large = plane.lat_lon(Grid(30.0, 0, 0, 50, 50).centres_m())
     assert not find_strays(frames_on(Grid(30.0, 100, 0, 5, 6)), large)
     assert len(find_strays(frames_on(Grid(30.0, 100, 0, 1, 3)), large)) == 3

@@ -1,5 +1,8 @@
 """The commands that make a search."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +12,7 @@ from skysift.cli import options as o
 from skysift.cli.detect import Detector, Polarity
 from skysift.cli.inspect import ClockOffsetOption, FocalOption, LogOption, OrderOption
 from skysift.cli.show import progress_bars, show_search, show_skipped, warn
+from skysift.crew import WORTH_PROCESSES
 
 if TYPE_CHECKING:
     from skysift.ingest.poses import PoseTable
@@ -16,9 +20,9 @@ if TYPE_CHECKING:
 
 def demo(output: Annotated[Path, Option("-o", "--output", metavar="SEARCH")] = Path("skysift-demo")) -> None:
     """Draw a small flight and scan it. Needs no data and no network."""
-    from skysift.workflows.demo import run_demo
+    with _head_start(None, WORTH_PROCESSES), progress_bars() as progress:  # they compile while it is drawn
+        from skysift.workflows.demo import run_demo
 
-    with progress_bars() as progress:
         outcome, assessment = run_demo(output, progress)
     show_search(output, assessment, outcome)
 
@@ -65,49 +69,50 @@ def scan(
     as_json: o.AsJson = False,
 ) -> None:
     """Turn a flight's photos or video into a probability map and ranked candidates."""
-    from skysift.detect.target import Target
-    from skysift.ingest.poses import read_poses
-    from skysift.ingest.reading import Reading
-    from skysift.search.frames.intake import Corrections
-    from skysift.search.frames.surveys import Elevation
-    from skysift.search.options import Options
-    from skysift.search.scan import NothingUsable, Request
-    from skysift.workflows.scanning import scan_and_report
+    with _head_start(workers, _files_in(inputs)):
+        from skysift.detect.target import Target
+        from skysift.ingest.poses import read_poses
+        from skysift.ingest.reading import Reading
+        from skysift.search.frames.intake import Corrections
+        from skysift.search.frames.surveys import Elevation
+        from skysift.search.options import Options
+        from skysift.search.scan import NothingUsable, Request
+        from skysift.workflows.scanning import scan_and_report
 
-    reading = Reading(coordinate_order, focal, log, clock_offset)
-    table = read_poses(poses) if poses else None
-    request = Request(
-        inputs,
-        None if target is None else Target.parse(target),
-        detector,
-        mode,
-        Corrections(table, height, heading, pitch, reading),
-        Elevation(dem, o.place(launch), takeoff),
-        Options(
-            prior,
-            o.place(last_known),
-            o.distances(rings),
-            area,
-            segments,
-            cover,
-            rest_of_world,
-            expect,
-            fusion,
-            calibration,
-            top,
-        ),
-        max_frames,
-        seconds,
-        polarity,
-        scheduler,
-    )
-    try:
-        with progress_bars() as progress:
-            outcome, assessment = scan_and_report(request, output, workers, progress)
-    except NothingUsable as error:
-        show_skipped(error.skipped)
-        _warn_of_unused(table)
-        raise
+        reading = Reading(coordinate_order, focal, log, clock_offset)
+        table = read_poses(poses) if poses else None
+        request = Request(
+            inputs,
+            None if target is None else Target.parse(target),
+            detector,
+            mode,
+            Corrections(table, height, heading, pitch, reading),
+            Elevation(dem, o.place(launch), takeoff),
+            Options(
+                prior,
+                o.place(last_known),
+                o.distances(rings),
+                area,
+                segments,
+                cover,
+                rest_of_world,
+                expect,
+                fusion,
+                calibration,
+                top,
+            ),
+            max_frames,
+            seconds,
+            polarity,
+            scheduler,
+        )
+        try:
+            with progress_bars() as progress:
+                outcome, assessment = scan_and_report(request, output, workers, progress)
+        except NothingUsable as error:
+            show_skipped(error.skipped)
+            _warn_of_unused(table)
+            raise
     _warn_of_unused(table)
     show_search(output, assessment, outcome, as_json)
 
@@ -124,6 +129,21 @@ def salvage(
     for loss in losses or ["nothing"]:
         warn(f"Lost: {loss}.")
     show_search(output, assessment)
+
+
+@contextmanager
+def _head_start(workers: int | None, frames: int) -> Iterator[None]:
+    from skysift.workflows.cores import hired
+
+    with hired(workers) as crew:
+        crew.expect(frames)
+        yield
+
+
+def _files_in(inputs: list[Path]) -> int:
+    """Count only as far as it matters."""
+    files = chain.from_iterable(path.rglob("*") if path.is_dir() else [path] for path in inputs)
+    return len(list(islice(files, WORTH_PROCESSES)))
 
 
 def _warn_of_unused(table: "PoseTable | None") -> None:

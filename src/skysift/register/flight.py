@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skysift.crew import ALONE, Crew
 from skysift.geo.grid import Grid
@@ -18,7 +20,7 @@ from skysift.register.poses import FEWEST_SIGHTS, Matched, Offset, solve
 from skysift.register.shots import Placement, Shot
 
 LEVEL_ENOUGH = 0.1  # of the height flown
-MOST_AT_ONCE = 2  # blocks, of which each takes some hundreds of megabytes
+MOST_AT_ONCE = 3  # blocks, of which each takes some hundreds of megabytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,31 +57,27 @@ def register(
     stands in for the shots' own, so that a long flight holds only those of the blocks in hand.
     """
     blocks = blocks_of(shots)
-    offset: Offset | None = None
-    quiet = replace(crew, progress=None)
+    matchers = crew if len(blocks) == 1 else crew.quiet
 
     def match(block: Block) -> Matched:
         own = [
             replace(shots[i], features=features(i)) if features else shots[i] for i in block.frames.tolist()
         ]
-        return Matched.of(own, earlier, crew if len(blocks) == 1 else quiet)
+        return Matched.of(own, earlier, matchers)
 
-    def place(found: Matched) -> _Placed:
-        doubts, points, new = solve(
-            found, offset.shift_m if offset else np.zeros(3), None if offset else earlier
-        )
-        return _Placed(doubts, new, _measured_ground(found.own, points, dem, level_only))
-
-    placed = []
+    placed, offset = [], None
     if earlier:  # the block that it overlaps most finds the offset, which then holds for all
         reached = [len(earlier.in_reach([shots[i] for i in block.frames])) for block in blocks]
         blocks.insert(0, blocks.pop(int(np.argmax(reached))))
-        placed.append(place(match(blocks[0])))
+        placed.append(_place(dem, level_only, np.zeros(3), match(blocks[0]), earlier))
         offset = placed[0].offset
         earlier = earlier.raised(offset.rise_m) if offset else None
-    few = replace(quiet if len(blocks) == 1 else crew, workers=min(crew.workers, MOST_AT_ONCE))
-    rest = blocks[len(placed) :]
-    placed += few.map("Matching overlaps", place, map(match, rest), len(rest))
+    place = partial(_place, dem, level_only, offset.shift_m if offset else np.zeros(3))
+    if len(rest := blocks[len(placed) :]) == 1:
+        placed.append(place(match(rest[0])))
+    else:
+        few, shared = crew.for_large_items(MOST_AT_ONCE), crew.shared(place, len(shots))
+        placed += few.map("Matching overlaps", shared, map(match, rest), len(rest))
 
     if not (measured := [each.terrain for each in placed if each.terrain]):
         terrain, level_error_m = _given_ground(shots, dem, takeoff_m)
@@ -91,6 +89,13 @@ def register(
         for rank, index in enumerate(block.frames.tolist()):
             estimates[index].append((block.weights[rank], each.doubts.place(rank, terrain, level_error_m)))
     return Registration(list(map(_agreed, estimates)), terrain, offset is not None)
+
+
+def _place(
+    dem: Terrain | None, level_only: bool, shift_m: NDArray, found: Matched, unrelated: Earlier | None = None
+) -> _Placed:
+    doubts, points, offset = solve(found, shift_m, unrelated)
+    return _Placed(doubts, offset, _measured_ground(found.own, points, dem, level_only))
 
 
 def _agreed(estimates: Sequence[tuple[float, Placement | str]]) -> Placement | str:

@@ -43,10 +43,9 @@ def lift(camera: Camera, ground_m: NDArray, height_m: NDArray | float) -> NDArra
     return ground_m + back * (height_m / np.maximum(back[:, 2], 1.0))[:, None]
 
 
-def choose_partners(
-    camera: Camera, terrain: Terrain, others: Sequence[Camera], others_m: NDArray
-) -> list[int]:
-    """Return the few others, which are at (n, 3), that between them see most of this frame from a useful distance."""
+def choose_partners(camera: Camera, terrain: Terrain, others: Sequence[Camera]) -> list[int]:
+    """Return the few others that between them see most of this frame from a useful distance."""
+    others_m = np.reshape([other.position_m for other in others], (-1, 3))
     ground = terrain.ground_from_pixels(camera, camera.lens.lattice(9))
     apart = np.linalg.norm(others_m - camera.position_m, axis=1) / terrain.clearance_m(camera.position_m)
     useful = np.flatnonzero((apart > 0.08) & (apart < 1.0))

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from skysift.crew import Crew
 from skysift.errors import InputError
-from skysift.search.finishing import finish, settle_flights
+from skysift.search.evidence.looks import shows_enough
+from skysift.search.evidence.placing import place_flight
+from skysift.search.finishing import TOO_LITTLE, finish, keep_ground, settle_flights
 from skysift.search.frames.intake import HIGHEST_M, Corrections
 from skysift.search.frames.shelf import correct_frame
-from skysift.search.frames.surveys import Elevation
-from skysift.search.stored.records import Frame, Ground, Unplaced
+from skysift.search.frames.surveys import Elevation, keep_survey
+from skysift.search.stored.records import Frame, Ground, Settings, Survey
 from skysift.search.stored.store import Store
 
 
@@ -40,7 +42,7 @@ class Amendment:
 
 def correct_flight(store: Store, flight: int | None, amendment: Amendment, crew: Crew) -> None:
     """Place the flight again with corrected tags. If none of it could then be used, nothing changes."""
-    with store.exclusive(), store.transaction():
+    with store.exclusive():
         projection = settle_flights(store, set())
         flights = {number: members for number, members in store.flights().items() if number is not None}
         if flight is None and len(flights) == 1:
@@ -49,14 +51,22 @@ def correct_flight(store: Store, flight: int | None, amendment: Amendment, crew:
             raise InputError(
                 f"{store.folder} has the flights {', '.join(map(str, flights))}; name one with --flight."
             )
-        for number in flights[flight]:
-            old = store.get(Frame, number)
-            correct_frame(store, number, old, amendment.apply(old))
-        amendment.elevation.give_to(store, flight, projection)
-        finish(store, crew)
-        if store.find(Unplaced, flight):
-            label = store.get(Frame, store.get(Ground, flight).frames[0]).label
-            [(reason,)] = store.query("SELECT reason FROM skipped WHERE path = ?", label)
+        old = {number: store.get(Frame, number) for number in flights[flight]}
+        new = {number: amendment.apply(frame) for number, frame in old.items()}
+        survey = amendment.elevation.change_for(store, flight, list(new.values()), projection)
+        tried = survey or store.find(Survey, flight) or Survey()
+        ground = place_flight(store, flight, new, tried, projection, crew)
+        cell_m = store.get(Settings).target.cell_m
+        if not any(shows_enough(p.camera, new[n], ground.terrain, cell_m) for n, p in ground.placed.items()):
+            reason = ground.placements.reasons[0] or TOO_LITTLE
             raise InputError(
                 f"With that, no frame of flight {flight} could be used: {reason}. Nothing changed."
             )
+        with store.transaction():
+            for number, frame in old.items():
+                correct_frame(store, number, frame, new[number])
+            if survey:
+                keep_survey(store, flight, survey)
+        if not store.find(Ground, flight):
+            keep_ground(store, flight, ground, crew)
+        finish(store, crew)

@@ -13,17 +13,29 @@ from skysift.crew import Crew
 from skysift.errors import InputError
 from skysift.geo.projection import Projection
 from skysift.search.assessed.assessment import NotReady
+from skysift.search.evidence.covering import find_cover
 from skysift.search.evidence.folding import fold_flight
 from skysift.search.evidence.looks import RESCALE_BEYOND
-from skysift.search.evidence.placing import find_cover, place_flight
+from skysift.search.evidence.placing import place_flight
 from skysift.search.evidence.scored import SCORES, fuse_scores
 from skysift.search.frames.reading import typical_resolution_m
 from skysift.search.frames.sorties import assign_flights
 from skysift.search.review.drawing import draw_flight
 from skysift.search.review.verdicts import Outdated, known_targets
 from skysift.search.stored.packing import pack
-from skysift.search.stored.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, Unplaced
+from skysift.search.stored.records import (
+    Evidence,
+    Frame,
+    Ground,
+    Mosaic,
+    Performance,
+    Settings,
+    Survey,
+    Unplaced,
+)
 from skysift.search.stored.store import Store
+
+TOO_LITTLE = "too little ground was searched at its true scale; scan the photo again"
 
 Reread = Callable[[dict[int, Frame], Ground], None]
 
@@ -68,12 +80,18 @@ def _finish_flight(
         _keep(store, flight, exact, evidence, performance, crew)
         return
     if (ground := store.find(Ground, flight)) is None:
-        ground = place_flight(store, flight, projection, crew)
-        find_cover(store, ground, crew)
-        store.put(ground, flight)
+        frames = {number: store.get(Frame, number) for number in store.flights()[flight]}
+        ground = place_flight(store, flight, frames, store.find(Survey, flight) or Survey(), projection, crew)
+        keep_ground(store, flight, ground, crew)
     if reread:
         reread(at_true_scale(store, ground), ground)
     _fuse(store, flight, ground, crew)
+
+
+def keep_ground(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
+    """A stored ground means that its frames' cover is stored too."""
+    find_cover(store, ground, crew)
+    store.put(ground, flight)
 
 
 def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
@@ -87,12 +105,10 @@ def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
 
 
 def _fuse(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
-    reasons = {
-        n: p if isinstance(p, str) else "" for n, p in zip(ground.frames, ground.placements, strict=True)
-    }
+    reasons = dict(zip(ground.frames, ground.placements.reasons, strict=True))
     folded = fold_flight(store, ground, known_targets(store), crew)
     for number in folded.too_small:
-        reasons[number] = "too little ground was searched at its true scale; scan the photo again"
+        reasons[number] = TOO_LITTLE
     with store.transaction():
         for number, reason in reasons.items():
             store.query("DELETE FROM skipped WHERE path IN (SELECT path FROM names WHERE frame = ?)", number)

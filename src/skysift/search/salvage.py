@@ -10,6 +10,7 @@ from typing import Any
 
 from skysift.errors import InputError, SearchError
 from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.frames.tracks import Track
 from skysift.search.review.verdicts import Mark
 from skysift.search.stored.database import check_format, connect_damaged
 from skysift.search.stored.detectors import DetectorFile
@@ -28,7 +29,7 @@ from skysift.search.stored.records import (
 )
 from skysift.search.stored.store import FILE_NAME, Store
 
-DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Unplaced)}
+DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Track, Unplaced)}
 FRAME_KINDS = ({"Frame", "Pictures", "Detection", "Features"}, {"Frame", "Pictures", "Cover", "Scores"})
 LONGEST_HOLE = 50_000  # rows in a row that cannot be read, after which the table is taken to have ended
 LOST = "lost when the search was damaged; scan it again"

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from skysift.crew import ALONE, Crew
-from skysift.detect.choice import Sensors
 from skysift.detect.target import Target
 from skysift.errors import InputError, PhotoError, SearchError
 from skysift.geo.projection import Projection
@@ -22,20 +21,25 @@ from skysift.search.evidence.budget import by_information
 from skysift.search.evidence.warmth import previews
 from skysift.search.finishing import at_true_scale, finish, settle_flights
 from skysift.search.flights import Flight, list_flights
-from skysift.search.frames.intake import Corrections, fetch, photo_frame, video_frames
-from skysift.search.frames.readers import LocalReader, Reader
+from skysift.search.frames.intake import Corrections, fetch, photo_frame, tags_of, video_frames
+from skysift.search.frames.readers import Read, Scorer, read_locally
 from skysift.search.frames.reading import Scored
 from skysift.search.frames.screening import find_strays, with_courses
 from skysift.search.frames.shelf import Shelf
 from skysift.search.frames.surveys import Elevation, flown_bounds
+from skysift.search.frames.tracks import Track, tracks_of
 from skysift.search.options import Options, save_choices
 from skysift.search.stored.detectors import keep_detector, sensors_of, settings_for, with_digest
 from skysift.search.stored.opening import open_to_add
-from skysift.search.stored.records import Evidence, Frame, Ground, Settings, Unplaced
+from skysift.search.stored.practice import refuse_real
+from skysift.search.stored.records import Evidence, Frame, Ground, Unplaced
 from skysift.search.stored.store import Store
 
 LEFT_OUT = "left out by the budget; scan again to add it"
 READING_SHARE = 0.5  # of a time budget; registering and fusing the frames takes the rest
+TAGS_A_JOB = 16
+
+Reader = Callable[[Scorer, Sequence[Frame], Crew], tuple[Read, Crew]]
 
 
 @dataclass(frozen=True)
@@ -80,35 +84,36 @@ def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
         raise InputError(f"No photos or videos in {', '.join(map(str, request.inputs))}.")
     with ExitStack() as stack:
         stack.callback(close_videos)
-        reader: Callable[[Settings, Sensors], Reader] = LocalReader
+        reader: Reader = read_locally
         if request.scheduler is not None:
-            from skysift.search.frames.cluster import ClusterReader, connected  # an extra
+            from skysift.search.frames.cluster import connected, read_on  # an extra
 
-            reader = partial(ClusterReader, stack.enter_context(connected(request.scheduler)))
+            reader = partial(read_on, stack.enter_context(connected(request.scheduler)))
         store = stack.enter_context(open_to_add(folder, hopeless=NothingUsable))
         return _Scan(request, store, crew, reader).run(photos, videos)
 
 
 class _Scan:
-    def __init__(
-        self, request: Request, store: Store, crew: Crew, reader: Callable[[Settings, Sensors], Reader]
-    ) -> None:
+    def __init__(self, request: Request, store: Store, crew: Crew, reader: Reader) -> None:
         self.request, self.store, self.crew, self.started = request, store, crew, time.monotonic()
         self.shelf = Shelf(store, request.corrections)
-        self.stored = list(self.shelf.before.values())
+        self.tracks = list(tracks_of(store).values())
+        if waiting := store.flights().get(None):
+            self.tracks.append(Track.of(store, waiting))
         self.skipped: dict[str, str] = {}
         settings = settings_for(store, request.target, request.detector, request.mode)
         asked = request.detector is not None
         self.sensors = sensors_of(store, settings, asked=asked, polarity=request.polarity)
         self.settings = request.options.settings(with_digest(settings, self.sensors))
-        self.reader = reader(self.settings, self.sensors)
+        self.reader = reader
 
     def run(self, photos: Sequence[Path], videos: Sequence[Path]) -> Outcome:
         frames = self._screen(photos, videos)
         if not frames and not self.shelf.met:
             raise NothingUsable(self.skipped)
+        refuse_real(self.store.folder, frames)
         projection, assumptions = self._check(frames)
-        if not self.stored:
+        if not self.tracks:
             self._save_choices(assumptions)
         self.sensors.preview(previews(frames))
         self._read_all(frames, assumptions, projection)
@@ -126,9 +131,10 @@ class _Scan:
     def _screen(self, photos: Sequence[Path], videos: Sequence[Path]) -> list[Frame]:
         """Return the frames whose tags place them, in time order, and note the others."""
         frames, corrections = [], self.request.corrections
-        for path in photos:
+        tagged = self.crew.spread("Reading tags", tags_of, photos, TAGS_A_JOB)
+        for tags, path in zip(tagged, photos, strict=True):
             try:
-                frames.append(photo_frame(path, corrections))
+                frames.append(photo_frame(path, corrections, tags))
             except PhotoError as error:
                 label = str(path.absolute())
                 if (number := self.shelf.stored_as(path)) is None:
@@ -142,7 +148,7 @@ class _Scan:
                     frames.append(frame)
                 else:
                     self._skip(path, label, frame)
-        strays = find_strays(frames, self.stored)
+        strays = find_strays(frames, np.concatenate([np.empty((0, 2)), *(t.lat_lon for t in self.tracks)]))
         self.skipped |= {frames[index].label: reason for index, reason in strays.items()}
         return with_courses([frame for index, frame in enumerate(frames) if index not in strays])
 
@@ -150,12 +156,9 @@ class _Scan:
         _check_still_there(path)
         self.skipped[label] = reason
 
-    def _crew_for(self, frames: Sequence[Frame]) -> Crew:
-        return replace(self.crew, workers=self.reader.at_once(frames, self.crew.workers))
-
     def _check(self, frames: Sequence[Frame]) -> tuple[Projection, Assumptions]:
         """Refuse a bad prior, area or terrain model before the long work."""
-        known = [*frames, *self.stored]
+        known = [*frames, *(self.store.get(Frame, n) for track in self.tracks for n in track.outermost)]
         projection = self.settings.projection or Projection(*known[0].lat_lon)
         flown_m = flown_bounds(known, projection)
         self.request.elevation.survey(frames or known, projection)
@@ -163,15 +166,18 @@ class _Scan:
         return projection, self.request.options.assumptions(old, projection, flown_m)
 
     def _read_all(self, frames: Sequence[Frame], assumptions: Assumptions, projection: Projection) -> None:
-        queue: Iterable[Frame] = frames
-        if (self.request.most_frames or self.request.seconds) and (frames := self._unseen(frames)):
-            queue = self._within_budget(
-                frames, by_information(frames, self.stored, assumptions.prior(), projection)
-            )
-        elif not frames:
+        budget = self.request.most_frames or self.request.seconds
+        if not (frames := self._unseen(frames) if budget else frames):
             return
+        read, crew = self.reader(Scorer(self.settings, self.sensors), frames, self.crew)
+        queue: Iterable[Frame] = frames
+        if budget:
+            order = by_information(
+                frames, self._stored_near(frames, projection), assumptions.prior(), projection
+            )
+            queue, crew = self._within_budget(frames, order), replace(crew, ahead=1)
         total = min(self.request.most_frames or len(frames), len(frames))
-        for frame, result in self._crew_for(frames).map("Reading frames", self._read, queue, total):
+        for frame, result in crew.map("Reading frames", partial(self._read, read), queue, total):
             if isinstance(result, Scored):
                 self.shelf.add(result)
             elif isinstance(result, int):
@@ -193,6 +199,15 @@ class _Scan:
                 unseen.append(frame)
         return unseen
 
+    def _stored_near(self, frames: Sequence[Frame], projection: Projection) -> list[Frame]:
+        """Return the stored frames that may show some of the same ground."""
+        low_m, high_m = np.reshape(flown_bounds(frames, projection, reach=3.0), (2, 2))
+        near = []
+        for track in self.tracks:
+            places_m = projection.east_north(track.lat_lon)
+            near += track.frames[((places_m > low_m) & (places_m < high_m)).all(axis=1)].tolist()
+        return [self.store.get(Frame, number) for number in near]
+
     def _within_budget(self, frames: Sequence[Frame], order: Iterable[int]) -> Iterator[Frame]:
         left = dict(enumerate(frames))
         for taken, index in enumerate(order):
@@ -202,12 +217,12 @@ class _Scan:
             yield left.pop(index)
         self.skipped |= {frame.label: LEFT_OUT for frame in left.values()}
 
-    def _read(self, frame: Frame) -> tuple[Frame, Scored | int | str]:
+    def _read(self, read: Read, frame: Frame) -> tuple[Frame, Scored | int | str]:
         """Return a new frame's scores, a stored one's number, or why it cannot be used."""
         try:
             frame, pixels = fetch(frame)
             stored = self.shelf.numbers.get(frame.digest)
-            return frame, stored or self.reader.read(frame, pixels)
+            return frame, stored or read(frame, pixels, None)
         except PhotoError as error:
             return frame, str(error)
 
@@ -238,21 +253,23 @@ class _Scan:
         return self.skipped | {label: reason for label, reason in stored if label in self.shelf.labels}
 
     def _reread(self, frames: dict[int, Frame], ground: Ground) -> None:
-        def read(number: int) -> Scored | None:
+        numbers = [number for number in frames if number in self.shelf.at_hand]
+        if not numbers:
+            return
+        scorer = Scorer(self.settings, self.sensors, ground.terrain)
+        read, crew = self.reader(scorer, [frames[number] for number in numbers], self.crew)
+
+        def again(number: int) -> Scored | None:
             path = self.shelf.at_hand[number]
             try:
                 now, pixels = fetch(replace(frames[number], path=path))
                 if now.digest == frames[number].digest:
-                    return self.reader.read(
-                        frames[number], pixels, (ground.placed[number].camera, ground.terrain)
-                    )
+                    return read(frames[number], pixels, ground.placed[number].camera)
             except PhotoError:
                 _check_still_there(Path(path))
             return None
 
-        numbers = [number for number in frames if number in self.shelf.at_hand]
-        crew = self._crew_for(list(frames.values()))
-        for scored, number in zip(crew.map("Rescoring at true scale", read, numbers), numbers, strict=True):
+        for scored, number in zip(crew.map("Rescoring at true scale", again, numbers), numbers, strict=True):
             if scored:
                 self.shelf.put(number, scored)
 

@@ -2,26 +2,47 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-import cv2
-from threadpoolctl import threadpool_limits
+from contextlib import closing, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
 
 from skysift.crew import Crew
 from skysift.errors import InputError
+from skysift.processes import Processes
 from skysift.progress import Progress
+
+MOST_PROCESSES = 7  # each takes some hundreds of megabytes; further workers are threads
+_HIRED: ContextVar[Crew | None] = ContextVar("hired", default=None)
+
+
+@contextmanager
+def hired(workers: int | None) -> Iterator[Crew]:
+    """Yield the crew that `all_cores` will use in this block.
+
+    This imports nothing heavy, so a command can have the processes do their imports while it does its own.
+    """
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be 1 or more, not {workers}.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = workers or cores
+    with closing(Processes(min(workers - 1, MOST_PROCESSES), "skysift.search.kernels:prepare")) as processes:
+        token = _HIRED.set(crew := Crew(workers, None, processes))
+        try:
+            yield crew
+        finally:
+            _HIRED.reset(token)
 
 
 @contextmanager
 def all_cores(workers: int | None, progress: Progress | None) -> Iterator[Crew]:
     """Yield a crew, with the libraries' own threads turned off so that they do not fight it."""
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be 1 or more, not {workers}.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    before = cv2.getNumThreads()
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    before, early = cv2.getNumThreads(), _HIRED.get()
     cv2.setNumThreads(1)
     try:
-        with threadpool_limits(1):
-            yield Crew(workers or cores, progress)
+        with threadpool_limits(1), nullcontext(early) if early else hired(workers) as crew:
+            yield replace(crew, progress=progress)
     finally:
         cv2.setNumThreads(before)

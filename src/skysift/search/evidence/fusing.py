@@ -15,11 +15,11 @@ from skysift.crew import Crew
 from skysift.geo.grid import Grid
 from skysift.search.evidence.calibration import Calibration
 from skysift.search.evidence.fitting import ALERT_RATIO, ROBUST, Planted, fit_empty
-from skysift.search.evidence.looks import RESCALE_BEYOND, Look, footprint, take_look
+from skysift.search.evidence.looks import RESCALE_BEYOND, Look, footprint, stored_frames, take_looks
 from skysift.search.evidence.sightings import Finder
 from skysift.search.evidence.warmth import errors_apart
 from skysift.search.frames.reading import SCALE_RANGE
-from skysift.search.stored.records import Cover, Detection, Frame, Ground, Settings, Sighting
+from skysift.search.stored.records import Ground, Settings, Sighting
 from skysift.search.stored.store import Store
 
 LOG_ALERT = math.log(ALERT_RATIO)
@@ -30,18 +30,7 @@ UNMATCHED_BLUR_M = 3.0
 def flight_looks(store: Store, ground: Ground, cell_m: float, crew: Crew) -> tuple[Grid, list[Look]]:
     outlines = [footprint(placement.camera, ground.terrain) for placement in ground.placed.values()]
     grid = Grid.around(np.concatenate(outlines), cell_m, cell_m)
-    return grid, take_looks(store, ground, list(ground.placed), grid, crew)
-
-
-def take_looks(store: Store, ground: Ground, frames: Sequence[int], grid: Grid, crew: Crew) -> list[Look]:
-    stored = ((n, store.get(Frame, n), store.get(Detection, n), store.get(Cover, n)) for n in frames)
-    looks = crew.map(
-        "Fusing looks",
-        lambda s: take_look(*s, ground.placed[s[0]], ground.terrain, grid),
-        stored,
-        len(frames),
-    )
-    return list(looks)
+    return grid, take_looks(stored_frames(store, ground, ground.placed), ground.terrain, grid, crew)
 
 
 class Fused:

@@ -1,22 +1,30 @@
 """From a frame's score map to one score for each cell that it saw."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.belief.fit import FEWEST_CELLS
+from skysift.crew import Crew
 from skysift.geo.camera import Camera
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.register.shots import Placement
 from skysift.search.frames.reading import SCALE_RANGE, typical_resolution_m
 from skysift.search.stored.pictures import sample
-from skysift.search.stored.records import Cover, Detection, Frame
+from skysift.search.stored.records import Cover, Detection, Frame, Ground
+from skysift.search.stored.store import Store
 
 SLACK_M = 0.2  # how far registration may leave one frame from another
 RESCALE_BEYOND = 1.25  # a frame is scored again if the ground proves this much nearer or farther than tagged
+LOOKS_A_JOB = 4
+
+StoredFrame = tuple[int, Frame, Detection, Cover, Placement]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,32 @@ def cells_in_view(camera: Camera, terrain: Terrain, grid: Grid) -> tuple[NDArray
     return cells[inside], points[inside], pixels[inside] / (camera.lens.width, camera.lens.height)
 
 
+def is_searched(camera: Camera, frame: Frame, points_m: NDArray) -> NDArray:
+    """Return which (n, 3) points are at about the scale at which the frame was scored."""
+    return np.abs(np.log(camera.resolution_m(points_m) / frame.resolution_m)) < np.log(SCALE_RANGE)
+
+
+def shows_enough(camera: Camera, frame: Frame, terrain: Terrain, cell_m: float) -> bool:
+    """Whether the frame's look will have cells enough to count."""
+    points_m = cells_in_view(camera, terrain, Grid.around(footprint(camera, terrain), cell_m, cell_m))[1]
+    return bool(is_searched(camera, frame, points_m).sum() >= FEWEST_CELLS)
+
+
+def stored_frames(store: Store, ground: Ground, numbers: Iterable[int]) -> list[StoredFrame]:
+    return [
+        (n, store.get(Frame, n), store.get(Detection, n), store.get(Cover, n), ground.placed[n])
+        for n in numbers
+    ]
+
+
+def take_looks(frames: Sequence[StoredFrame], terrain: Terrain, grid: Grid, crew: Crew) -> list[Look]:
+    return list(crew.spread("Fusing looks", partial(_take_look, terrain, grid), frames, LOOKS_A_JOB))
+
+
+def _take_look(terrain: Terrain, grid: Grid, frame: StoredFrame) -> Look:
+    return take_look(*frame, terrain, grid)
+
+
 def take_look(
     number: int,
     frame: Frame,
@@ -70,12 +104,8 @@ def take_look(
     grid: Grid,
 ) -> Look:
     camera, size = placement.camera, (placement.camera.lens.width, placement.camera.lens.height)
-
-    def in_range(points_m: NDArray) -> NDArray:
-        return np.abs(np.log(camera.resolution_m(points_m) / frame.resolution_m)) < np.log(SCALE_RANGE)
-
     cells, points, at = cells_in_view(camera, terrain, grid)
-    searched = in_range(points)
+    searched = is_searched(camera, frame, points)
     scores, canopy = detection.scores.values(), cover.canopy.values()
     # A cell takes the best score in it or just beside it, so that a target on a border loses nothing.
     reach = max(round((0.6 * grid.cell_m + SLACK_M) / frame.resolution_m * scores.shape[1] / size[0]), 1)
@@ -83,7 +113,8 @@ def take_look(
     peaks = terrain.ground_from_pixels(camera, detection.peak_at * size)
     planted = terrain.ground_from_pixels(camera, detection.planted[:, :2] * size)
     # Ground that is too far off for the detector to resolve raises no candidates, and earns no POD.
-    on_ground, usable = camera.resolution_m(peaks) < SCALE_RANGE * frame.resolution_m, in_range(planted)
+    on_ground = camera.resolution_m(peaks) < SCALE_RANGE * frame.resolution_m
+    usable = is_searched(camera, frame, planted)
     return Look(
         number,
         frame.detector,

@@ -1,9 +1,7 @@
-"""Registering a stored flight, and finding what stands on its ground."""
+"""Registering a stored flight."""
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,27 +10,25 @@ from skysift.crew import Crew
 from skysift.geo.projection import Projection
 from skysift.ingest.photo import lens_of
 from skysift.register.anchors import Earlier
-from skysift.register.canopy import find_canopy
 from skysift.register.features import NO_FEATURES, Features
 from skysift.register.flight import register
-from skysift.register.relief import HIGHEST_M, LOWEST_M, choose_partners, measure_relief, texture
+from skysift.register.pairs import width_m
 from skysift.register.shots import Shot
 from skysift.search.frames.reading import typical_resolution_m
 from skysift.search.frames.screening import in_time_order
-from skysift.search.stored.pictures import Map, from_file
-from skysift.search.stored.records import Cover, Frame, Ground, Pictures, Survey
+from skysift.search.stored.placements import Placements
+from skysift.search.stored.records import Frame, Ground, Survey
 from skysift.search.stored.store import Store
 
-COVERS_A_COMMIT = 64  # each commit waits for the disk
 
-
-def place_flight(store: Store, flight: int, projection: Projection, crew: Crew) -> Ground:
-    numbers = store.flights()[flight]
-    frames = [store.get(Frame, number) for number in numbers]
+def place_flight(
+    store: Store, flight: int, by_number: dict[int, Frame], survey: Survey, projection: Projection, crew: Crew
+) -> Ground:
+    """Nothing is stored, so the frames and the survey may be corrected ones that are only being tried."""
+    numbers, frames = list(by_number), list(by_number.values())
     order = in_time_order(frames)
     heights_m = _heights_m(frames)
     shots = [_shot(frames[i], heights_m[i], projection) for i in order]
-    survey = store.find(Survey, flight) or Survey()
     before, earlier = _most_overlapped(store, flight, shots, frames[0].detector)
     registration = register(
         shots,
@@ -50,7 +46,7 @@ def place_flight(store: Store, flight: int, projection: Projection, crew: Crew) 
     ]
     return Ground(
         [numbers[i] for i in order],
-        placements,
+        Placements.of(placements),
         registration.terrain,
         before if registration.anchored else None,
     )
@@ -61,10 +57,16 @@ def _most_overlapped(
 ) -> tuple[int | None, Earlier | None]:
     """Return the earlier flight to fit this one to. Colour and thermal pictures do not match."""
 
+    where_m, reach_m = np.array([shot.position_m[:2] for shot in shots]), max(map(width_m, shots))
+    low_m, high_m = where_m.min(axis=0) - reach_m, where_m.max(axis=0) + reach_m
+
     def offered(ground: Ground) -> Earlier:
-        matched = [number for number, placement in ground.placed.items() if placement.matched]
-        cameras = [ground.placed[number].camera for number in matched]
-        return Earlier(cameras, lambda index: store.get(Features, matched[index]), ground.terrain)
+        places_m = ground.placements.positions_m[:, :2]
+        near = ((places_m > low_m) & (places_m < high_m)).all(axis=1) & ground.placements.matched
+        rows = np.flatnonzero(near).tolist()
+        numbers = [ground.frames[row] for row in rows]
+        cameras = [ground.placements.placement(row).camera for row in rows]
+        return Earlier(cameras, lambda index: store.get(Features, numbers[index]), ground.terrain)
 
     offers = {
         number: offered(ground)
@@ -99,41 +101,3 @@ def _shot(frame: Frame, height_m: float, projection: Projection) -> Shot:
         tags.focal_assumed,
         tags.rounding_m,
     )
-
-
-def find_cover(store: Store, ground: Ground, crew: Crew) -> None:
-    """Store each frame's relief and canopy."""
-    placed = ground.placed
-    matched = [number for number, placement in placed.items() if placement.matched]
-    cameras = [placed[number].camera for number in matched]
-    cameras_m = np.reshape([camera.position_m for camera in cameras], (-1, 3))
-
-    @lru_cache(maxsize=16 + 8 * crew.workers)
-    def decoded(jpeg: bytes) -> tuple[NDArray, NDArray]:
-        picture = from_file(jpeg)
-        return picture, texture(picture)
-
-    def gather(number: int) -> list[tuple[int, bytes]]:
-        chosen = (
-            choose_partners(placed[number].camera, ground.terrain, cameras, cameras_m)
-            if placed[number].matched
-            else []
-        )
-        return [(n, store.get(Pictures, n).reduced) for n in (number, *(matched[i] for i in chosen))]
-
-    def measure(jpegs: list[tuple[int, bytes]]) -> Cover:
-        camera, (picture, own) = placed[jpegs[0][0]].camera, decoded(jpegs[0][1])
-        partners = [(placed[number].camera, decoded(jpeg)[1]) for number, jpeg in jpegs[1:]]
-        relief = measure_relief(camera, own, partners, ground.terrain)
-        resolution_m = typical_resolution_m(camera, ground.terrain) * camera.lens.width / picture.shape[1]
-        canopy = find_canopy(picture, resolution_m, relief)
-        # Steps of a tenth, in both maps, keep them small.
-        height_m = Map.of(np.minimum(relief.height_m, HIGHEST_M), LOWEST_M, LOWEST_M + 25.5)
-        return Cover(height_m, Map.of(canopy, 0.0, 25.5))
-
-    covers = crew.map("Finding canopy", measure, map(gather, placed), len(placed))
-    found = zip(covers, placed, strict=True)
-    while batch := list(islice(found, COVERS_A_COMMIT)):
-        with store.transaction():
-            for cover, number in batch:
-                store.put(cover, number)

@@ -17,6 +17,7 @@ from skysift.ingest.tags import Tags
 from skysift.register.shots import Placement
 from skysift.search.evidence.fitting import ALERT_RATIO
 from skysift.search.stored.pictures import Map, to_jpeg
+from skysift.search.stored.placements import Placements
 from skysift.search.stored.records import Cover, Evidence, Frame, Ground, Performance, Pictures, Sighting
 from skysift.search.stored.store import Store
 
@@ -139,10 +140,9 @@ def fuse_scores(store: Store, flight: int, most: int) -> tuple[Ground, Evidence,
         1 - belief.visibility().chance_to_see(height_m),
         2 * laws.half_view[0] * height_m / WIDTH_PX,
     )
+    exact = Placements.of(Placement(camera, True, 0.0, 0.0, 0.0, 0.0) for camera in cameras.values())
     return (
-        Ground(
-            list(frames), [Placement(c, True, 0.0, 0.0, 0.0, 0.0) for c in cameras.values()], Terrain.flat()
-        ),
+        Ground(list(frames), exact, Terrain.flat()),
         Evidence(grid, ratio, pod, visible, canopy, counts, [sighting(cell) for cell in shown]),
         Performance(_by_resolution(laws), SCORES, len(frames), 0, 0, height_m, resolution_m, blind=blind),
     )

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 import re
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, wait
@@ -12,15 +11,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from skysift.detect.choice import Sensors
+from skysift.crew import Crew
 from skysift.errors import ClusterError, SkysiftError
-from skysift.geo.terrain import Terrain
+from skysift.geo.camera import Camera
 from skysift.search.frames.intake import PhotoFile, Pixels
-from skysift.search.frames.readers import Placed
+from skysift.search.frames.readers import Read, Scorer
 from skysift.search.frames.reading import Scored, least_width
-from skysift.search.frames.remote import Job, Parcel, edition, mismatch, score
+from skysift.search.frames.remote import Parcel, edition, mismatch, score
 from skysift.search.stored.packing import pack, unpack
-from skysift.search.stored.records import Frame, Settings
+from skysift.search.stored.records import Frame
 
 try:
     import dask.config
@@ -94,41 +93,37 @@ def _check_workers(client: Client, address: str) -> None:
             raise mismatch(f"The worker {worker}", found, edition())
 
 
+def read_on(client: Client, scorer: Scorer, frames: Sequence[Frame], crew: Crew) -> tuple[Read, Crew]:
+    """As `read_locally`, with a thread for each frame that is away."""
+    reader = ClusterReader(client, scorer)
+    return reader.read, replace(crew, workers=reader.at_once(frames), ahead=1)
+
+
 class ClusterReader:
-    def __init__(self, client: Client, settings: Settings, sensors: Sensors) -> None:
-        self.client, self.settings, self.sensors = client, settings, sensors
-        self._job: tuple[Terrain | None, str, bytes] | None = None
-        self._packing = threading.Lock()
+    def __init__(self, client: Client, scorer: Scorer) -> None:
+        self.client, self.scorer, self._job = client, scorer, pack(scorer.job())
+        self._key = hashlib.sha256(self._job).hexdigest()
         self._failure: ClusterError | None = None
 
-    def at_once(self, frames: Sequence[Frame], cores: int) -> int:
+    def at_once(self, frames: Sequence[Frame]) -> int:
         """Two frames for each of the cluster's threads, so that one travels while the other is scored."""
         with self._explained():
             threads = sum(self.client.nthreads().values())
         largest = max((_bytes_of(frame) for frame in frames), default=1)
         return max(min(2 * threads, int(BYTES_IN_FLIGHT / largest), MOST_IN_FLIGHT), 2)
 
-    def read(self, frame: Frame, pixels: Pixels, placed: Placed | None = None) -> Scored:
-        camera, terrain = placed or (None, None)
+    def read(self, frame: Frame, pixels: Pixels, camera: Camera | None) -> Scored:
         if isinstance(pixels, PhotoFile):
             parcel = pack(Parcel(frame, pixels.data, None, camera))
         else:
-            width = least_width(frame, self.sensors, self.settings.target.size_m)
+            width = least_width(frame, self.scorer.sensors, self.scorer.settings.target.size_m)
             parcel = pack(Parcel(frame, None, pixels(width), camera))
-        key, job = self._job_for(terrain)
         with self._explained(frame):
-            return unpack(Scored, self._run(key, None, parcel) or self._run(key, job, parcel))
+            return unpack(Scored, self._run(None, parcel) or self._run(self._job, parcel))
 
-    def _job_for(self, terrain: Terrain | None) -> tuple[str, bytes]:
-        with self._packing:
-            if self._job is None or self._job[0] is not terrain:
-                sensors, settings = self.sensors, replace(self.settings, calibration=None, projection=None)
-                job = pack(Job(settings, sensors.alone, sensors.file, sensors.polarity.log_odds, terrain))
-                self._job = terrain, hashlib.sha256(job).hexdigest(), job
-            return self._job[1:]
-
-    def _run(self, key: str, job: bytes | None, parcel: bytes) -> Any:
-        future, staffed = self.client.submit(score, edition(), key, job, parcel, pure=False), time.monotonic()
+    def _run(self, job: bytes | None, parcel: bytes) -> Any:
+        future = self.client.submit(score, edition(), self._key, job, parcel, pure=False)
+        staffed = time.monotonic()
 
         async def fetch() -> Any:
             return await self.client.gather(future, asynchronous=True)

@@ -78,9 +78,17 @@ def fetch(frame: Frame) -> tuple[Frame, Pixels]:
     return replace(frame, digest=digest_of(data)), PhotoFile(data)
 
 
-def photo_frame(path: Path, corrections: Corrections) -> Frame:
+def tags_of(path: Path) -> Tags | None:
+    """Return None where `photo_frame` will say what is wrong."""
+    try:
+        return read_tags(path)
+    except PhotoError:
+        return None
+
+
+def photo_frame(path: Path, corrections: Corrections, tags: Tags | None = None) -> Frame:
     """Return a photo as a frame, without its digest, or raise `PhotoError` with what it lacks."""
-    return _frame(path, read_tags(path), corrections)
+    return _frame(path, tags or read_tags(path), corrections)
 
 
 def video_frames(path: Path, corrections: Corrections) -> Iterator[tuple[str, Frame | str]]:

@@ -1,34 +1,63 @@
-"""Who scores a scan's frames: this machine, unless it has a cluster."""
+"""Who scores a scan's frames: this machine's cores, unless it has a cluster."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+from skysift.crew import Crew
 from skysift.detect.choice import Sensors
 from skysift.geo.camera import Camera
 from skysift.geo.terrain import Terrain
-from skysift.search.frames.intake import Pixels
+from skysift.search.frames.intake import PhotoFile, Pixels
 from skysift.search.frames.reading import Scored, read_frame
 from skysift.search.stored.records import Frame, Settings
 
-Placed = tuple[Camera, Terrain]
+Read = Callable[[Frame, Pixels, Camera | None], Scored]  # may raise `PhotoError`
 
 
-class Reader(Protocol):
-    def at_once(self, frames: Sequence[Frame], cores: int) -> int:
-        """Return how many threads should call `read` for these frames."""
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """What many frames have in common. Those that have been placed come with a camera, over `terrain`."""
 
-    def read(self, frame: Frame, pixels: Pixels, placed: Placed | None = None) -> Scored:
-        """Score a frame, or raise `PhotoError`."""
-
-
-@dataclass(frozen=True)
-class LocalReader:
     settings: Settings
     sensors: Sensors
+    terrain: Terrain | None = None
 
-    def at_once(self, frames: Sequence[Frame], cores: int) -> int:
-        return cores
-
-    def read(self, frame: Frame, pixels: Pixels, placed: Placed | None = None) -> Scored:
+    def __call__(self, frame: Frame, pixels: Pixels, camera: Camera | None) -> Scored:
+        placed = (camera, self.terrain) if camera and self.terrain else None
         return read_frame(frame, pixels, self.sensors, self.settings.target.size_m, placed)
+
+    def job(self) -> "Job":
+        sensors, settings = self.sensors, replace(self.settings, calibration=None, projection=None)
+        return Job(settings, sensors.alone, sensors.file, sensors.polarity.log_odds, self.terrain)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job.scorer, (self.job(),)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A scorer as plain data, for another process or machine."""
+
+    settings: Settings
+    asked: bool
+    file: bytes | None
+    white_hot_log_odds: float
+    terrain: Terrain | None
+
+    def scorer(self) -> Scorer:
+        settings = self.settings
+        sensors = Sensors(settings.detector, settings.target, settings.mode, asked=self.asked, file=self.file)
+        sensors.polarity.log_odds = self.white_hot_log_odds
+        return Scorer(settings, sensors, self.terrain)
+
+
+def read_locally(scorer: Scorer, frames: Sequence[Frame], crew: Crew) -> tuple[Read, Crew]:
+    """Return the means to score these frames, and the crew that should call it."""
+    shared = crew.shared(scorer, sum(frame.time_in_video_s is None for frame in frames))
+
+    def read(frame: Frame, pixels: Pixels, camera: Camera | None) -> Scored:
+        # A video is open in this process alone.
+        return (shared if isinstance(pixels, PhotoFile) else scorer)(frame, pixels, camera)
+
+    return read, crew

@@ -11,29 +11,16 @@ import cv2
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from skysift.detect.choice import Sensors
 from skysift.errors import ClusterError
 from skysift.geo.camera import Camera
-from skysift.geo.terrain import Terrain
 from skysift.ingest.photo import decode
-from skysift.search.frames.reading import read_frame
+from skysift.search.frames.readers import Job, Scorer
 from skysift.search.stored.packing import pack, unpack
-from skysift.search.stored.records import Frame, Settings
+from skysift.search.stored.records import Frame
 
 JOBS_KEPT = 4
-_jobs: dict[str, tuple["Job", Sensors]] = {}
+_scorers: dict[str, Scorer] = {}
 _LOADING = threading.Lock()
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """What many frames have in common. A worker is sent it once."""
-
-    settings: Settings
-    asked: bool
-    file: bytes | None
-    white_hot_log_odds: float
-    terrain: Terrain | None  # for frames that have been placed
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,26 +50,22 @@ def score(ours: str, job_key: str, job_data: bytes | None, parcel_data: bytes) -
     if ours != edition():
         raise mismatch("A worker that has just joined", edition(), ours)
     with _LOADING:
-        if job_key not in _jobs:
+        if job_key not in _scorers:
             if job_data is None:
                 return None
             _load(job_key, unpack(Job, job_data))
-        job, sensors = _jobs[job_key]
+        scorer = _scorers[job_key]
     parcel = unpack(Parcel, parcel_data)
 
     def decoded(min_width: int) -> NDArray:
         return decode(parcel.photo or b"", min_width) if parcel.picture is None else parcel.picture.copy()
 
-    placed = (parcel.camera, job.terrain) if parcel.camera and job.terrain else None
-    return pack(read_frame(parcel.frame, decoded, sensors, job.settings.target.size_m, placed))
+    return pack(scorer(parcel.frame, decoded, parcel.camera))
 
 
 def _load(key: str, job: Job) -> None:
     cv2.setNumThreads(1)  # Dask runs a frame on each core
     threadpool_limits(1)
-    settings = job.settings
-    sensors = Sensors(settings.detector, settings.target, settings.mode, asked=job.asked, file=job.file)
-    sensors.polarity.log_odds = job.white_hot_log_odds
-    if len(_jobs) == JOBS_KEPT:
-        del _jobs[next(iter(_jobs))]
-    _jobs[key] = job, sensors
+    if len(_scorers) == JOBS_KEPT:
+        del _scorers[next(iter(_scorers))]
+    _scorers[key] = job.scorer()

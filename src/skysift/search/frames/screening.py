@@ -23,9 +23,13 @@ def in_time_order(frames: Sequence[Frame]) -> list[int]:
     return sorted(range(len(frames)), key=moments.__getitem__)
 
 
-def on_globe(frames: Sequence[Frame]) -> NDArray:
+def lat_lon_of(frames: Sequence[Frame]) -> NDArray:
+    return np.array([frame.lat_lon for frame in frames]).reshape(-1, 2)
+
+
+def on_globe(lat_lon: NDArray) -> NDArray:
     """Return (n, 3) metres from the Earth's centre, where no date line or pole is in the way."""
-    lat, lon = np.radians(np.array([frame.lat_lon for frame in frames]).reshape(-1, 2)).T
+    lat, lon = np.radians(lat_lon).T
     return EARTH_M * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
 
@@ -41,11 +45,11 @@ def with_courses(frames: Sequence[Frame]) -> list[Frame]:
     return frames
 
 
-def find_strays(frames: Sequence[Frame], stored: Sequence[Frame]) -> dict[int, str]:
+def find_strays(frames: Sequence[Frame], stored_lat_lon: NDArray) -> dict[int, str]:
     """Return, by index, why some of the frames lie too far from the rest to belong to this search."""
     if not frames:
         return {}
-    where = on_globe([*frames, *stored])
+    where = on_globe(np.concatenate([lat_lon_of(frames), stored_lat_lon]))
     reach_m = NEAR_M
     if len(frames) > 2:  # photos with no overlap may be far apart, if they all are
         reach_m = max(NEAR_M, 4 * float(np.median(KDTree(where).query(where[: len(frames)], k=[2])[0])))
@@ -54,7 +58,7 @@ def find_strays(frames: Sequence[Frame], stored: Sequence[Frame]) -> dict[int, s
     graph = coo_array((np.ones(len(ends)), ends.T), shape=(len(patches), len(patches)))
     group = connected_components(graph, directed=False)[1][patch]
     sizes = np.bincount(group)
-    main = int(np.argmax(np.bincount(group[len(frames) :]) if stored else sizes))
+    main = int(np.argmax(np.bincount(group[len(frames) :]) if len(stored_lat_lon) else sizes))
     apart_m = KDTree(where[group == main]).query(where[: len(frames)])[0]
     # A handful of photos elsewhere is a bad fix or yesterday's flight; more is a second area.
     few = (sizes < 0.5 * sizes[main]) & (sizes < min(4 + 0.02 * sizes[main], HANDFUL))

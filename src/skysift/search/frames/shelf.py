@@ -9,6 +9,7 @@ from skysift.ingest.files import is_gone
 from skysift.search.frames.intake import Corrections, digest_of
 from skysift.search.frames.reading import Scored
 from skysift.search.frames.sorties import reopen
+from skysift.search.frames.tracks import Track
 from skysift.search.stored.records import Frame
 from skysift.search.stored.store import Store
 
@@ -18,8 +19,8 @@ class Shelf:
 
     def __init__(self, store: Store, corrections: Corrections) -> None:
         self.store, self.corrections = store, corrections
-        self.before = store.all(Frame)
-        self.numbers = {frame.digest: number for number, frame in self.before.items()}
+        self.numbers: dict[str, int] = dict(store.query("SELECT digest, id FROM frames"))
+        self._last_before = max(self.numbers.values(), default=0)
         self.at_hand: dict[int, str] = {}  # the path of each stored frame that is among the inputs
         self.labels: set[str] = set()
         self.met: set[int] = set()  # the frames that this scan came across again
@@ -53,7 +54,8 @@ class Shelf:
         """Note a stored frame, and give it this scan's corrections. With none given, the earlier ones stand."""
         with self.store.transaction():
             self._name(number, path, label)
-            if old := self.before.get(number):
+            if number <= self._last_before:
+                old = self.store.get(Frame, number)
                 if old.path != path:
                     old = self._moved(number, old, path)
                 correct_frame(self.store, number, old, self.corrections.apply(replace(old, path=path)))
@@ -65,8 +67,8 @@ class Shelf:
         shared = len(commonprefix([then[::-1], now[::-1]]))  # noqa: RUF071  # the ending that they share
         self._moves.add((then[: len(then) - shared], now[: len(now) - shared]))
         if is_gone(Path(old.path)):
-            self.before[number] = old = replace(old, path=path)
-            self.store.put(old, number)
+            self.store.put(old := replace(old, path=path), number)
+            self.store.drop(Track, self.store.flight_of(number) or 0)
         return old
 
     def note_skipped(self, skipped: dict[str, str]) -> None:
@@ -96,4 +98,5 @@ def correct_frame(store: Store, number: int, old: Frame, new: Frame) -> None:
     if new.tags != old.tags:
         store.put(replace(new, path=old.path), number)
         if flight := store.flight_of(number):
+            store.drop(Track, flight)
             reopen(store, flight)

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from skysift.search.frames.screening import in_time_order, on_globe
+from skysift.search.frames.screening import in_time_order, lat_lon_of, on_globe
+from skysift.search.frames.tracks import Track, keep_tracks, tracks_of
 from skysift.search.stored.records import Evidence, Frame, Ground, Unplaced
 from skysift.search.stored.store import Store
 
@@ -13,27 +14,23 @@ HOP_S, HOP_M = 30.0, 5.0  # so is a shorter gap, if the heights after it count f
 JUMP_M = 1000.0
 
 
-def assign_flights(store: Store, met: set[int]) -> list[int]:
-    """Give each new frame to a flight, and return the flights that changed.
+def assign_flights(store: Store, met: set[int]) -> None:
+    """Give each new frame to a flight.
 
     `met` holds the stored frames that the scan came across again. Photos without a time join the flight
     of those; otherwise the photos of one scan are one flight, and those of the next scan another.
     """
-    flights = store.flights()
-    if not (new := flights.pop(None, [])):
-        return []
-    frames = store.all(Frame)
-    stored = {number: members for number, members in flights.items() if number is not None}
-    changed = []
-    for run in _runs(new, frames):
-        number = next((n for n, members in stored.items() if _continues(run, members, frames, met)), None)
-        number = max(stored, default=0) + 1 if number is None else number
-        stored[number] = stored.get(number, []) + run
-        changed.append(number)
-        reopen(store, number)
-        for frame in run:
-            store.query("UPDATE frames SET flight = ? WHERE id = ?", number, frame)
-    return changed
+    keep_tracks(store)
+    frames = {number: store.get(Frame, number) for number in store.flights().get(None, [])}
+    for run in _runs(list(frames), frames):
+        new, stored = [frames[number] for number in run], tracks_of(store)
+        flight = next((n for n, old in stored.items() if _continues(store, new, old, met)), None)
+        flight = flight or max(stored, default=0) + 1
+        reopen(store, flight)
+        for number in run:
+            store.query("UPDATE frames SET flight = ? WHERE id = ?", flight, number)
+        store.drop(Track, flight)
+        keep_tracks(store)
 
 
 def reopen(store: Store, flight: int) -> None:
@@ -72,7 +69,7 @@ def _parted(before: Frame, after: Frame) -> bool:
     return (
         pause_s > PAUSE_S
         or (pause_s > HOP_S and moved_m > HOP_M)
-        or bool(np.linalg.norm(np.diff(on_globe([before, after]), axis=0)) > JUMP_M)
+        or bool(np.linalg.norm(np.diff(on_globe(lat_lon_of([before, after])), axis=0)) > JUMP_M)
     )
 
 
@@ -86,23 +83,19 @@ def _takeoff_m(frame: Frame) -> float:
     )
 
 
-def _continues(run: list[int], members: list[int], frames: dict[int, Frame], met: set[int]) -> bool:
-    new, old = [frames[n] for n in run], [frames[n] for n in members]
-    old = [old[index] for index in in_time_order(old)]
-    if _camera(new[0]) != _camera(old[0]):
+def _continues(store: Store, new: list[Frame], old: Track, met: set[int]) -> bool:
+    first, last = new[0], store.get(Frame, int(old.frames[-1]))
+    if _camera(first) != _camera(last):
         return False
-    if new[0].time_in_video_s is not None and any(new[0].path == frame.path for frame in old):
+    if first.path in old.videos:
         return True
-    if _parted(old[-1], new[0]) and (new[0].tags.taken_s or 0) > max(f.tags.taken_s or 0 for f in old):
+    if _parted(last, first) and (first.tags.taken_s or 0) > old.taken_s[-1]:
         return False
-    if np.linalg.norm(on_globe(old) - on_globe(new[:1]), axis=1).min() > JUMP_M:
+    if np.linalg.norm(on_globe(old.lat_lon) - on_globe(lat_lon_of([first])), axis=1).min() > JUMP_M:
         return False
-    if new[0].tags.taken_s is None:
-        return not met.isdisjoint(members)
-    moments = [[(f.tags.taken_s or 0.0, f.tags.lat, f.tags.lon) for f in side] for side in (new, old)]
-    if len(set(moments[0]) & set(moments[1])) > len(new) / 2:
+    if first.tags.taken_s is None:
+        return not met.isdisjoint(old.frames.tolist())
+    moments = {(frame.tags.taken_s or 0.0, *frame.lat_lon) for frame in new}
+    if len(moments.intersection(zip(old.taken_s, *old.lat_lon.T, strict=True))) > len(new) / 2:
         return False  # one camera does not take two photos at once: these were edited, or the clock is stuck
-    return (
-        min(moments[0])[0] - PAUSE_S <= max(moments[1])[0]
-        and min(moments[1])[0] - PAUSE_S <= max(moments[0])[0]
-    )
+    return bool(min(moments)[0] - PAUSE_S <= old.taken_s[-1] and old.taken_s[0] - PAUSE_S <= max(moments)[0])

@@ -52,16 +52,25 @@ class Elevation:
                 takeoff_m = _elevation_m(self.dem, projection, projection.east_north(logged))
         return Survey(read_terrain(self.dem, projection, bounds_m), takeoff_m)
 
-    def give_to(self, store: Store, flight: int, projection: Projection) -> None:
-        """Store the flight's survey, and have it placed again if that is news."""
-        if self.dem is None:
-            return
-        new = self.survey([store.get(Frame, number) for number in store.flights()[flight]], projection)
-        old = store.find(Survey, flight) or Survey()
+    def change_for(
+        self, store: Store, flight: int, frames: Sequence[Frame], projection: Projection
+    ) -> Survey | None:
+        """Return the flight's survey, if that is news."""
+        new, old = self.survey(frames, projection), store.find(Survey, flight) or Survey()
         same = old.dem and new.dem and np.array_equal(old.dem.height_m, new.dem.height_m)
-        if not (same and new.takeoff_m in (None, old.takeoff_m)):
-            store.put(new, flight)
-            reopen(store, flight)
+        return None if new.dem is None or (same and new.takeoff_m in (None, old.takeoff_m)) else new
+
+    def give_to(self, store: Store, flight: int, projection: Projection) -> None:
+        if self.dem:
+            frames = [store.get(Frame, number) for number in store.flights()[flight]]
+            if survey := self.change_for(store, flight, frames, projection):
+                keep_survey(store, flight, survey)
+
+
+def keep_survey(store: Store, flight: int, survey: Survey) -> None:
+    """Store it, and have the flight placed again."""
+    store.put(survey, flight)
+    reopen(store, flight)
 
 
 def _elevation_m(dem: Path, projection: Projection, place_m: NDArray) -> float:

@@ -11,8 +11,8 @@ from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.terrain import Terrain
 from skysift.ingest.tags import Tags
-from skysift.register.shots import Placement
 from skysift.search.stored.pictures import Map
+from skysift.search.stored.placements import Placed, Placements
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,13 @@ class Ground:
     """A registered flight. Heights are above its take-off point."""
 
     frames: list[int]
-    placements: list[Placement | str]  # for a frame that could not be placed, the reason
+    placements: Placements
     terrain: Terrain
     fitted_to: int | None = None  # an earlier flight
 
     @cached_property
-    def placed(self) -> dict[int, Placement]:
-        return {i: p for i, p in zip(self.frames, self.placements, strict=True) if not isinstance(p, str)}
+    def placed(self) -> Placed:
+        return Placed(self.frames, self.placements)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,105 @@
+"""One piece of a flight's ground, from its stored frames to its part of the flight's evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skysift.belief import ObservationModel
+from skysift.belief.fit import FEWEST_CELLS
+from skysift.crew import ALONE, Crew
+from skysift.geo.grid import Grid
+from skysift.geo.terrain import Terrain
+from skysift.search.evidence.coarsening import mean_over
+from skysift.search.evidence.fusing import Fused, scale_trust
+from skysift.search.evidence.looks import Look, StoredFrame, take_looks
+from skysift.search.evidence.pieces import Piece
+from skysift.search.evidence.warmth import against_the_crowd, joined, score_of_tests
+from skysift.search.stored.records import Settings, Sighting, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The chance of each visibility is known only when all pieces are in, so each has maps of its own."""
+
+    grid: Grid
+    by_level: NDArray  # (levels, 3, rows, columns): shortfall, POD and being in view
+    overall: NDArray  # (3, rows, columns): being seen, crowns and looks
+    sightings: list[Sighting]
+    in_view: dict[int, list[int]]  # for each known target on it, the frames that show that
+    test_score: float | None
+    model: ObservationModel
+    detector: str
+    frames: int
+    resolutions_m: NDArray
+    planted: int
+    out_of_scale: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Fusing:
+    """What the pieces of a flight have in common."""
+
+    terrain: Terrain
+    merged: int
+    settings: Settings
+    levels_m: Sequence[float]  # of visibility
+    known: Sequence[tuple[Verdict, NDArray]]  # the test objects and finds, each with its place
+    test_score: float | None = None
+
+    def known_in(self, piece: Piece) -> list[int]:
+        return [index for index, (_, place_m) in enumerate(self.known) if piece.core.cells_at(place_m) >= 0]
+
+    def __call__(
+        self, job: tuple[Piece, Sequence[StoredFrame]], crew: Crew = ALONE
+    ) -> tuple[Part | None, set[int]]:
+        """Return the piece's part, if it has any look, and the frames that showed too little ground to count."""
+        piece, frames = job
+        looks = take_looks(frames, self.terrain, piece.around.finer(self.merged), crew)
+        too_small = {look.frame for look in looks if len(look.cells) < FEWEST_CELLS}
+        looks = [look for look in looks if look.frame not in too_small]
+        return self._part(piece, looks) if looks else None, too_small
+
+    def _part(self, piece: Piece, looks: Sequence[Look]) -> Part:
+        grid, test_score = piece.around.finer(self.merged), self.test_score
+        known_cells = {index: grid.cells_at(self.known[index][1]) for index in self.known_in(piece)}
+        if test_score is None:
+            test_score = score_of_tests(looks, self.known, grid)
+        looks, kept = against_the_crowd(looks, grid, test_score)
+        fused, trust = Fused(grid, looks, self.settings), scale_trust(looks)
+
+        def on_core(*maps: NDArray) -> NDArray:
+            part = np.zeros((len(maps), *piece.core.shape), np.float32)
+            for own, values in zip(part, maps, strict=True):
+                means = mean_over(values, grid, self.merged)
+                own[piece.core.window(piece.around)] = means[piece.around.window(piece.core)]
+            return part
+
+        def below(level_m: float) -> NDArray:
+            ratio, pod, in_view = fused.from_below(level_m)
+            return on_core(kept * trust * (1 - ratio), kept * trust * pod, in_view)
+
+        cells = np.concatenate([look.cells for look in looks])
+        count = np.bincount(cells, minlength=grid.size)
+        crowns = np.bincount(cells, np.concatenate([look.canopy for look in looks]), grid.size)
+        # A crown leans across the ground from frame to frame; what is hidden in most frames is under it.
+        crowns = np.clip((crowns / np.maximum(count, 1) - 0.15) / 0.55, 0, 1)
+        return Part(
+            piece.core,
+            np.array([below(level_m) for level_m in self.levels_m]),
+            on_core(count > 0, crowns, count),
+            list(filter(piece.holds, joined(fused.sightings(), looks[0].detector))),
+            {index: [k.frame for k in looks if cell in k.cells] for index, cell in known_cells.items()},
+            test_score,
+            fused.model,
+            looks[0].detector,
+            len(looks),
+            np.concatenate([look.resolution_m[::16] for look in looks]),
+            0 if fused.calibration else int((piece.core.cells_at(fused.planted.ground_m) >= 0).sum()),
+            trust < 0.95,
+        )
+
+    def after(self, part: Part | None) -> "Fusing":
+        """What a test object scored in one piece holds for the whole flight."""
+        return replace(self, test_score=part.test_score) if part else self
