@@ -102,13 +102,6 @@ def test_a_setpoint_beyond_the_vehicle_s_fence_or_not_a_number_is_reported(bench
     assert not rig.fly_to((5, 0, 10)).refusal
 
 
-def test_a_photo_is_taken_once(bench, kind):
-    rig = bench(kind)
-    rig.aloft().take_photo()
-    rig.run(3)
-    assert rig.mock.photos == 1
-
-
 def test_another_aircraft_on_the_link_is_ignored(bench):
     rig = bench("ardupilot")
     rig.aloft()
@@ -132,7 +125,6 @@ def test_watching_finds_home_from_the_air_and_sends_no_command_or_heartbeat(benc
         command()
         rig.run(0.5)
     vehicle.take_off(10)
-    vehicle.take_photo()
     rig.mock.switch(Autopilot.RTL)
     state = rig.run(0.5, lambda: vehicle.go_to(FAR, 8))
     assert_allclose(state.position_m, (200, 100, 41), atol=1)

@@ -11,7 +11,7 @@ FAR = np.array([300.0, 0, 10])
 
 def everything(vehicle):
     vehicle.go_to(FAR, 8)
-    for command in vehicle.hold, vehicle.land, vehicle.return_home, vehicle.start_mission, vehicle.take_photo:
+    for command in vehicle.hold, vehicle.land, vehicle.return_home, vehicle.start_mission:
         command()
     vehicle.take_off(10)
 

@@ -88,5 +88,3 @@ class Vehicle(Protocol):
 
     def take_control(self) -> None:
         """The operator hands control back: forget the override, and hold."""
-
-    def take_photo(self) -> None: ...

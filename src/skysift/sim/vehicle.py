@@ -107,9 +107,6 @@ class SimVehicle:
         self.hold()
         self._report()
 
-    def take_photo(self) -> None:
-        """Its eye takes its own."""
-
     def _set_mode(self, mode: Autopilot, mission_m: Sequence[NDArray] = ()) -> bool:
         if self._overridden:
             return False

@@ -50,7 +50,7 @@ class WireVehicle:
         self.parameters = {name: values[set_up] for name, values in PARAMETERS[kind].items()}
         self.missions = MissionStore(self._send, "MISSION_REQUEST_INT" if self._px4 else "MISSION_REQUEST")
         self.heard: list[Message] = []
-        self.time_s, self.photos, self.fix_type, self.objection = 0.0, 0, 3, ""
+        self.time_s, self.fix_type, self.objection = 0.0, 3, ""
         self.ground_amsl_m = self.home_amsl_m = launch[2]  # as it believes
         self._projection, self._codec = Projection(*launch[:2]), Codec(1, 1)
         self._steered_s = self._steering_since_s = -math.inf
@@ -208,8 +208,6 @@ class WireVehicle:
                 frame.speed_m_s = order.param2
             case "MISSION_START":
                 self.switch(Autopilot.AUTO)
-            case "DO_DIGICAM_CONTROL":
-                self.photos += 1
             case other if other != "DO_SET_MISSION_CURRENT":
                 return "UNSUPPORTED"
         return "ACCEPTED"

@@ -36,7 +36,7 @@ class Control:
         self._steering: Steering = (
             Leading(link, projection, state) if self._px4 else Repositioning(link, projection)
         )
-        self._commands, self._photos = Commands(link, self.refuse), Commands(link, self.refuse)
+        self._commands = Commands(link, self.refuse)
         self._wanted: int | None = None
         self._wanted_s = self._beat_s = self._refused_s = -math.inf
         self._refusal, self._reboots = "", state.reboots
@@ -125,15 +125,10 @@ class Control:
             self.authority.claim()
             self.change_mode(self._firmware.guided)
 
-    def take_photo(self) -> None:
-        if self.flying:
-            self._photos.begin([Step("take a photo", (commands.TRIGGER_CAMERA, 0, 0, 0, 0, 1))])
-
     def hear(self, message: Message, *, mission_over: bool) -> None:
         kind, state, authority = message.get_type(), self._state, self.authority
         if kind == "COMMAND_ACK":
             self._commands.hear_ack(message)
-            self._photos.hear_ack(message)
             if message.command == commands.REPOSITION and self._point_m is not None:
                 self.refuse(_BAD_SETPOINT if message.result == commands.FAILED else "")
         elif kind == "HEARTBEAT":
@@ -145,7 +140,6 @@ class Control:
                 self.refuse("The autopilot has restarted.")
         if authority.overridden:
             self._commands.begin(())
-            self._photos.begin(())
             self._wanted = self._point_m = None
 
     def tick(self) -> None:
@@ -165,7 +159,6 @@ class Control:
             self._link.beat()
             self._beat_s = now
         self._commands.tick(may_send=in_touch)
-        self._photos.tick(may_send=in_touch)
         if not (state.armed or self._commands.busy):
             authority.mode = self._wanted = None
         if not (authority.ours and steady):

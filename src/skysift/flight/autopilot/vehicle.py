@@ -111,10 +111,6 @@ class MavlinkVehicle:
         with self._link.lock:
             self._control.take_control()
 
-    def take_photo(self) -> None:
-        with self._link.lock:
-            self._control.take_photo()
-
     def upload(self, path: Path) -> None:
         """Write a mission to the vehicle, and read it back. Its fence and rally points are not written."""
         items, link, ardupilot = read_mission(path), self._link, self._station.firmware.kind == "ardupilot"

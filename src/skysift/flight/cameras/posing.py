@@ -120,6 +120,5 @@ def _angles_deg(tags: Tags, optics: Optics, state: Telemetry) -> tuple[float, fl
 
 
 def _degrees(rotation: NDArray) -> tuple[float, float, float]:
-
     yaw, pitch, roll = np.degrees(angles_of(rotation)).tolist()
     return yaw, pitch, roll
