@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from skysift.ingest.sample import Sample
-from skysift.ingest.track import DEGREE_M, Track
+from skysift.ingest.sample import DEGREE_M, Sample
+from skysift.ingest.track import Track
 
 
 def test_angles_and_longitudes_take_the_short_way_round():

@@ -1,11 +1,11 @@
 """`skysift inspect`, and the options that settle how a file is read."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from skysift.cli.show import show_json
 from skysift.ingest.reading import CoordinateOrder, Reading
 
 OrderOption = Annotated[
@@ -46,7 +46,8 @@ def inspect(
 
     rows = inspect_file(file, Reading(coordinate_order, focal, log, clock_offset))
     if as_json:
-        show_json(rows)
+        # A row a line: indenting would take longer than reading an hour's samples.
+        typer.echo("[" + ",\n ".join(map(json.JSONEncoder(allow_nan=False).encode, rows)) + "]")
     elif "area_ha" in rows[0]:
         typer.echo("\n".join(map(_segment, rows)))
     else:

@@ -1,10 +1,10 @@
-"""What is in a video file, learnt in one pass over its packets without decoding any."""
+"""What is in a video file, learnt from its header and one pass over its packets, without decoding any."""
 
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import av
@@ -13,7 +13,7 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from skysift.errors import InputError
-from skysift.ingest.srt import Cue
+from skysift.ingest.cues import Cue
 
 MAX_PIXELS = 70_000_000
 _DIGESTED_BYTES = 512  # of each packet
@@ -23,29 +23,54 @@ _OPTIONS = {"format_whitelist": "mov,matroska,mpegts,avi", "protocol_whitelist":
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class Frames:
     """Arrays have one entry for each whole frame, in the order of presentation."""
 
-    path: Path
-    width: int
-    height: int
     times_s: NDArray
     stamps: NDArray  # presentation times, in the stream's own unit
     seek_stamps: NDArray  # decoding times
     is_key: NDArray
     digests: NDArray  # (n, 16) bytes, of the stream up to that frame
-    stated_s: float  # the length that the header gives
     cut_short: bool
-    created_s: float | None  # since 1970; makers differ on the zone
-    labels: str  # its text metadata, where some drones name their model
-    cues: list[Cue]
+    cues: list[Cue]  # of the subtitles among them
 
-    def frame_at(self, time_s: float) -> int:
+    def at(self, time_s: float) -> int:
         return int(np.abs(self.times_s - time_s).argmin())
 
     def key_before(self, frame: int) -> int:
         """Return the key frame from which this one is decoded."""
         return int(np.flatnonzero(self.is_key[: frame + 1])[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    path: Path
+    width: int
+    height: int
+    stated_s: float  # the length that the header gives, or 0
+    created_s: float | None  # since 1970; makers differ on the zone
+    labels: str  # its text metadata, where some drones name their model
+
+    @cached_property
+    def frames(self) -> Frames:
+        """Listing them reads the whole file."""
+        with open_video(self.path) as container:
+            video = _video_in(container, self.path)
+            tick_s, origin = float(video.time_base or 0), video.start_time
+            rows, digests, cues, damaged = _packets(container, video)
+            if container.format.name == "mpegts":  # which may end within any frame, and shows no scar
+                rows, damaged = rows[:-1], True
+        order = np.argsort(rows[:, 0], kind="stable")
+        order = order[np.maximum.accumulate(rows[order, 2]) > 0]  # nothing before a key frame can be decoded
+        if not len(order):
+            raise InputError(f"{self.path}: no whole frame in it.")
+        stamps, seek_stamps, is_key = rows[order].T
+        origin = stamps[0] if origin is None else origin
+        cues = [
+            Cue(start_s - origin * tick_s, end_s - origin * tick_s, text) for start_s, end_s, text in cues
+        ]
+        times_s = (stamps - origin) * tick_s
+        return Frames(times_s, stamps, seek_stamps, is_key > 0, digests[order], damaged, cues)
 
 
 def open_video(path: Path) -> InputContainer:
@@ -73,41 +98,27 @@ def forget_clips() -> None:
 @lru_cache(maxsize=32)
 def _read(path: Path, version: object) -> Clip:
     with open_video(path) as container:
-        video = container.streams.best("video")
-        if not isinstance(video, av.VideoStream) or video.codec_context is None or not video.time_base:
-            raise InputError(f"{path}: no video in it that can be decoded.")
-        width, height, tick_s = video.width, video.height, float(video.time_base)
-        if width * height > MAX_PIXELS:
-            raise InputError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels a frame.")
-        rows, digests, cues, damaged = _packets(container, video)
-        if container.format.name == "mpegts":  # which may end within any frame, and shows no scar
-            rows, damaged = rows[:-1], True
-        order = np.argsort(rows[:, 0], kind="stable")
-        order = order[np.maximum.accumulate(rows[order, 2]) > 0]  # nothing before a key frame can be decoded
-        if not len(order) or not width:
-            raise InputError(f"{path}: no whole frame in it.")
-        stamps, seek_stamps, is_key = rows[order].T
-        origin = stamps[0] if video.start_time is None else video.start_time
-        times_s = (stamps - origin) * tick_s
-        stated_s = max((video.duration or 0) * tick_s, times_s[-1], 0.0)
-        if not video.duration and container.duration:
-            stated_s = container.duration / av.time_base
-        labels = " ".join((*container.metadata.values(), *video.metadata.values()))
+        video = _video_in(container, path)
+        stated_s = float((video.duration or 0) * (video.time_base or 0))
         return Clip(
             path,
-            width,
-            height,
-            times_s,
-            stamps,
-            seek_stamps,
-            is_key > 0,
-            digests[order],
-            float(stated_s),
-            damaged,
+            video.width,
+            video.height,
+            max(stated_s or (container.duration or 0) / av.time_base, 0.0),
             _created_s(container.metadata.get("creation_time", "")),
-            labels,
-            [Cue(start_s - origin * tick_s, end_s - origin * tick_s, text) for start_s, end_s, text in cues],
+            " ".join((*container.metadata.values(), *video.metadata.values())),
         )
+
+
+def _video_in(container: InputContainer, path: Path) -> av.VideoStream:
+    video = container.streams.best("video")
+    if not isinstance(video, av.VideoStream) or video.codec_context is None or not video.time_base:
+        raise InputError(f"{path}: no video in it that can be decoded.")
+    if video.width * video.height > MAX_PIXELS:
+        raise InputError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels a frame.")
+    if not (video.width and video.height):
+        raise InputError(f"{path}: no whole frame in it.")
+    return video
 
 
 def _packets(container: InputContainer, video: av.VideoStream) -> tuple[NDArray, NDArray, list[Cue], bool]:

@@ -22,7 +22,7 @@ class Decoder:
     """
 
     def __init__(self, clip: Clip) -> None:
-        self.clip = clip
+        self.clip, self.frames = clip, clip.frames
         self._container = open_video(clip.path)
         self._stream = cast(Any, self._container.streams.best("video"))
         self._stream.thread_type, self._stream.thread_count = "AUTO", min(os.cpu_count() or 1, _THREADS)
@@ -67,18 +67,18 @@ class Decoder:
                 self._turns.notify_all()
 
     def _decode(self, frame: int) -> av.VideoFrame | None:
-        key, self._wanted = self.clip.key_before(frame), frame
+        key, self._wanted = self.frames.key_before(frame), frame
         if self._run is None or not key <= self._reached < frame:
             self._run = self._frames_from(key)
-        self._reached, stamp = frame, self.clip.stamps[frame]
+        self._reached, stamp = frame, self.frames.stamps[frame]
         decoded = next((found for found in self._run if found.pts is None or found.pts >= stamp), None)
         if frame == key:
             self._run = None
         return decoded if decoded is not None and decoded.pts == stamp else None
 
     def _frames_from(self, key: int) -> Iterator[av.VideoFrame]:
-        codec, stamps, alone = self._stream.codec_context, self.clip.stamps, self._wanted == key
-        self._container.seek(int(self.clip.seek_stamps[key]), stream=self._stream)
+        codec, stamps, alone = self._stream.codec_context, self.frames.stamps, self._wanted == key
+        self._container.seek(int(self.frames.seek_stamps[key]), stream=self._stream)
         codec.flush_buffers()
         started = False
         for packet in self._container.demux(self._stream):

@@ -19,7 +19,7 @@ def inspect_file(path: Path, reading: Reading) -> list[dict[str, Any]]:
         return _video(path, reading)
     if ending in (*SUBTITLE_ENDINGS, ".tlog"):
         # Without a picture there are no pixels to measure a focal length in.
-        return [asdict(sample) | {"focal_px": None} for sample in _samples(path, reading)]
+        return [dict(sample._asdict(), focal_px=None) for sample in _samples(path, reading)]
     if ending in AREA_ENDINGS:
         return _segments(path)
     try:
@@ -45,17 +45,19 @@ def _samples(path: Path, reading: Reading) -> list[Sample]:
 
 def _video(path: Path, reading: Reading) -> list[dict[str, Any]]:
     from skysift.ingest.clip import read_clip
-    from skysift.ingest.video import plan_video, subtitles_of, tags_of
+    from skysift.ingest.telemetry import subtitles_of, tags_of
 
     clip = read_clip(path)
     subtitles = subtitles_of(clip, reading)
     if subtitles is None or (reading.log and not subtitles.has_position):
+        from skysift.ingest.video import plan_video
+
         rows = [{"time_s": still.time_s} | asdict(still.tags) for still in plan_video(path, reading)]
         return [row | {"focal_px": row["focal_px"] if reading.focal_35mm else None} for row in rows]
-    return [
-        asdict(sample) | {"focal_px": tags.focal_px if sample.focal_35mm or reading.focal_35mm else None}
-        for sample, tags in zip(subtitles.samples, tags_of(clip, subtitles.samples, reading), strict=True)
-    ]
+    films_mm = {sample.focal_35mm: sample for sample in subtitles.samples}
+    lenses = zip(films_mm, tags_of(clip, list(films_mm.values()), reading), strict=True)
+    focals_px = {mm: tags.focal_px for mm, tags in lenses if mm or reading.focal_35mm}
+    return [dict(sample._asdict(), focal_px=focals_px.get(sample.focal_35mm)) for sample in subtitles.samples]
 
 
 def _segments(path: Path) -> list[dict[str, Any]]:

@@ -1,12 +1,9 @@
 """Where a drone took off, if its telemetry was running then."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from skysift.ingest.attitude import wrapped
-from skysift.ingest.sample import Sample
-from skysift.ingest.track import DEGREE_M
+from skysift.ingest.sample import Sample, apart_m
 
 _ON_GROUND_M, _ALOFT_M, _STRAIGHT_UP_M = 0.5, 3.0, 6.0
 
@@ -28,8 +25,7 @@ def find_launches(samples: Iterable[Sample]) -> list[Launch]:
         elif sample.height_m < -_ALOFT_M:
             pad, been_lower = None, True
         elif sample.height_m > _ALOFT_M:
-            east = wrapped(sample.lon - pad.lon) * math.cos(math.radians(pad.lat)) if pad else 0
-            if pad and DEGREE_M * math.hypot(sample.lat - pad.lat, east) < _STRAIGHT_UP_M:
+            if pad and apart_m(pad.lat, pad.lon, sample.lat, sample.lon) < _STRAIGHT_UP_M:
                 launches.append(pad)
             pad, been_lower = None, False
     return launches

@@ -50,7 +50,7 @@ def logged_track(path: Path) -> tuple[Log, Track]:
 
 def not_in_log(path: Path, time_s: float) -> str:
     log, _ = logged_track(path)
-    first, last = (clock_text(log.samples[end].time_s) for end in (0, -1))
+    first, last = map(clock_text, log.span_s)
     return (
         f"{path.name} has no position at {clock_text(time_s)}; it runs from {first} to {last} UTC. "
         "Give the seconds to add to the camera's clock with --clock-offset"
@@ -64,7 +64,7 @@ def clock_text(time_s: float) -> str:
 @lru_cache(maxsize=2)
 def _load(path: Path, changed_ns: int) -> tuple[Log, Track]:
     log = read_tlog(path)
-    return log, Track(log.samples)
+    return log, Track(log.table)
 
 
 def _shutter_s(log: Log, time_s: float) -> float:

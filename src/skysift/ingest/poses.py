@@ -1,10 +1,9 @@
 """A table of poses, for photos whose own tags are missing or wrong."""
 
-import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from skysift.errors import InputError
 from skysift.ingest.tables import Layout, read_rows
@@ -13,8 +12,7 @@ from skysift.ingest.tags import RANGES, Tags
 _LAYOUT = Layout("poses", ("image", "filename", "file", "photo"), tuple(RANGES), needs_name=True)
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     parts: tuple[str, ...]  # of the photo's path, innermost first
     values: dict[str, Any]
@@ -82,7 +80,8 @@ def _fold(name: str) -> str:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    return tuple(part for part in reversed(re.split(r"[/\\]", _fold(name))) if part not in ("", ".", ".."))
+    parts = _fold(name).replace("\\", "/").split("/")
+    return tuple([part for part in reversed(parts) if part not in ("", ".", "..")])
 
 
 def _shared_folders(row: tuple[str, ...], photo: tuple[str, ...]) -> tuple[int, bool]:

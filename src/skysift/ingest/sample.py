@@ -1,10 +1,19 @@
 """One moment of telemetry."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from skysift.ingest.attitude import wrapped
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+DEGREE_M = 111_195.0
+_ROWS_AT_ONCE = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(NamedTuple):
     """The fields are those of `Tags`. None means unknown."""
 
     time_s: float  # into the video, or since 1970 in a log
@@ -18,3 +27,17 @@ class Sample:
     taken_s: float | None = None
     focal_35mm: float | None = None  # with any digital zoom counted once
     zoom: float | None = None
+
+
+def apart_m(lat: float, lon: float, other_lat: float, other_lon: float) -> float:
+    """Return the distance between two places of one flight."""
+    return DEGREE_M * math.hypot(other_lat - lat, wrapped(other_lon - lon) * math.cos(math.radians(lat)))
+
+
+def samples_in(table: "NDArray") -> Iterator[Sample]:
+    """Yield the rows of an array that has a column for each field, with NaN for what is unknown."""
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        rows = table[start : start + _ROWS_AT_ONCE]
+        values = rows.astype(object)
+        values[rows != rows] = None
+        yield from map(Sample._make, values.tolist())

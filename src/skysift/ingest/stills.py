@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from skysift.errors import PhotoError
-from skysift.ingest.attitude import axes, wrapped
+from skysift.ingest.attitude import axes
 from skysift.ingest.peeks import Peek
+from skysift.ingest.sample import apart_m
 from skysift.ingest.tags import Tags
-from skysift.ingest.track import DEGREE_M
 
 NEW_SHARE = 0.25
 _SCALE_STEP = math.log(1.35)  # of height or focal length
@@ -21,6 +21,7 @@ _SPIN_STEP = math.radians(35)  # about the optical axis
 _SHORTEST_STEP_M = 2.0  # a GPS wanders nearly this far in a hover
 _LOWEST_M, _USUAL_HEIGHT_M = 10.0, 40.0
 _KEY_STEPS = 0.6, 1.9  # a key frame decodes alone, which is worth any overlap that shows all ground twice
+_LONGEST_STEP, _LEAP = 1.3, 1.85  # to the last still before a key frame, and from there to it
 _LAST_STEP = 0.4  # the end of a track gets a still if it is this far on
 _PEEK_EVERY_S, _SLOW_S = 0.9, 2.5
 _MOST_IN_A_HOVER = 24  # so that waves or blown leaves cannot pass for new views for ever
@@ -46,6 +47,9 @@ class Moment:
     @property
     def has_angles(self) -> bool:
         return self.tags.yaw_deg is not None and self.tags.pitch_deg is not None
+
+    def metres_to(self, other: "Moment") -> float:
+        return apart_m(self.tags.lat or 0, self.tags.lon or 0, other.tags.lat or 0, other.tags.lon or 0)
 
 
 def choose(moments: Sequence[Moment], peek: Callable[[int], Peek]) -> list[Moment]:
@@ -80,7 +84,12 @@ def _by_telemetry(moments: Sequence[Moment]) -> list[int]:
         ):
             end += 1
         keys = [i for i in range(chosen[-1] + 1, end) if moments[i].is_key and steps(i) >= _KEY_STEPS[0]]
-        index = min(keys, key=lambda i: abs(steps(i) - 1), default=index)
+        if keys:
+            index = min(keys, key=lambda i: abs(steps(i) - 1))
+        elif key := next((moments[i] for i in range(end, len(moments)) if moments[i].is_key), None):
+            # A frame costs all those since its key frame, so the leap to the next key starts as soon as it can.
+            soon = (i for i in range(chosen[-1] + 1, end) if _KEY_STEPS[0] <= steps(i) <= _LONGEST_STEP)
+            index = next((i for i in soon if _LAST_STEP < _change(moments[i], key) <= _LEAP), index)
         if _travel(hover[0], moments[index]) >= _KEY_STEPS[0]:
             hover.clear()
         hover.append(moments[index])
@@ -141,9 +150,7 @@ def _field(tags: Tags) -> float:
 
 
 def _travel(a: Moment, b: Moment) -> float:
-    lat = a.tags.lat or 0.0
-    east = wrapped((b.tags.lon or 0.0) - (a.tags.lon or 0.0)) * math.cos(math.radians(lat))
-    metres = DEGREE_M * math.hypot(east, (b.tags.lat or 0.0) - lat)
+    metres = a.metres_to(b)
     slant = 1 if a.tags.pitch_deg is None else 1 / max(-math.sin(math.radians(a.tags.pitch_deg)), 0.7)
     return metres / max(NEW_SHARE * _field(a.tags) * a.sized_m * slant, _SHORTEST_STEP_M)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skysift.errors import InputError
+from skysift.files import read_within
 from skysift.geo.coordinates import parse_degrees, parse_lat_lon
 from skysift.ingest.tags import RANGES
 
@@ -26,6 +27,8 @@ _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"} | {"m", "deg", "
 _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
 _ACCOUNTING = re.compile(r"\(([0-9.,]+)\)|([0-9.,]+)-")  # how some cell formats write a minus
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
+_ONES = str.maketrans("23456789", "1" * 8)  # so that a column has few different cells
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")  # nearly every cell, and quick to read
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -58,39 +61,59 @@ def read_rows(path: Path, layout: Layout) -> list[tuple[int, str, dict[str, floa
     used = layout.value_columns(columns) + ([name_column] if name_column else [])
     _check_header(path, header, used, layout)
     body = [(line, cells) for line, cells in records if any(cells) and cells != header]
-    marks, form = _decimal_marks(columns, [cells for _, cells in body]), _position_form(columns)
-    rows = []
+    marks = _decimal_marks(columns, [cells for _, cells in body])
+    numbers = [(column, columns.index(column)) for column in layout.numbers if column in columns]
+    form = [columns.index(column) for column in _position_form(columns)]
+    name_at = columns.index(name_column) if name_column else None
+    fewest, rows = max(map(columns.index, used)) + 1, []
     for line, cells in body:
-        where = f"{path}, line {line}"
-        if any(cells[len(columns) :]):
-            raise InputError(
-                f"{where}: {len(cells)} cells under {len(columns)} columns. "
-                "Put quotes round a name or number that has a comma in it."
-            )
-        named = dict(zip(columns, cells, strict=False))
-        if name_column and named.get(name_column, "").casefold().strip(":") in _SUMMARIES:
+        if (count := len(cells)) != len(columns):
+            if any(cells[len(columns) :]):
+                raise InputError(
+                    f"{path}, line {line}: {count} cells under {len(columns)} columns. "
+                    "Put quotes round a name or number that has a comma in it."
+                )
+            cells = cells + [""] * (len(columns) - count)
+        name = "" if name_at is None else cells[name_at]
+        if name.casefold().strip(":") in _SUMMARIES:
             continue
-        filled = {key: cell for key, cell in named.items() if cell.casefold().strip("()[]") not in _BLANKS}
-        values = {
-            column: _number(filled[column], column, marks, f"{where}, column {column}")
-            for column in layout.numbers
-            if column in filled
-        }
-        if position := " ".join(filled[column] for column in form if column in filled):
-            try:
-                values["lat"], values["lon"] = parse_lat_lon(position)
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
+        try:
+            values = _values(cells, numbers, form, marks)
+        except InputError as error:
+            raise InputError(f"{path}, line {line}{error}") from None
         if not values:
             continue
-        if len(cells) <= max(map(columns.index, used)):
-            raise InputError(f"{where}: only {len(cells)} cells under {len(columns)} columns.")
+        if count < fewest:
+            raise InputError(f"{path}, line {line}: only {count} cells under {len(columns)} columns.")
         if ("lat" in values) != ("lon" in values):
-            raise InputError(f"{where}: give both lat and lon, or neither.")
-        rows.append((line, named[name_column] if name_column else "", values))
+            raise InputError(f"{path}, line {line}: give both lat and lon, or neither.")
+        rows.append((line, name, values))
     if not rows:
         raise InputError(f"{path}: no {layout.what} under the header. {layout.advice}")
     return rows
+
+
+def _values(
+    cells: list[str], numbers: list[tuple[str, int]], form: list[int], marks: set[str]
+) -> dict[str, float]:
+    """Return the filled cells of a row. The message of an `InputError` goes on from the line's number."""
+    values = {}
+    for column, at in numbers:
+        cell, (low, high) = cells[at], RANGES[column]
+        if _PLAIN.fullmatch(cell) and "," not in marks and low <= (value := float(cell)) <= high:
+            values[column] = value
+        elif _is_filled(cell):
+            values[column] = _number(cell, column, marks, f", column {column}")
+    if form and (position := " ".join(filter(_is_filled, (cells[at] for at in form)))):
+        try:
+            values["lat"], values["lon"] = parse_lat_lon(position)
+        except InputError as error:
+            raise InputError(f": {error}") from None
+    return values
+
+
+def _is_filled(cell: str) -> bool:
+    return cell.casefold().strip("()[]") not in _BLANKS
 
 
 def _position_form(columns: list[str]) -> tuple[str, ...]:
@@ -114,11 +137,7 @@ def _check_header(path: Path, header: list[str], used: list[str], layout: Layout
 
 def _text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 10**6} MB for a table.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+        return read_within(path, MAX_BYTES, "a table").decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
@@ -127,8 +146,8 @@ def _records(path: Path, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and cells of the header, and of every row below it."""
     text = _text(path)
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        records = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        records = ((reader.line_num, list(map(str.strip, cells))) for cells in reader)
         try:
             for line, cells in records:
                 columns = list(map(_column, cells))
@@ -150,13 +169,15 @@ def _column(cell: str) -> str:
 
 def _decimal_marks(columns: list[str], rows: list[list[str]]) -> set[str]:
     """Return the decimal marks of the numbers that cannot be thousands, as 2,842 or 2.842 could."""
-    return {
-        mark
-        for cells in rows
-        for column, cell in zip(columns, cells, strict=False)
-        if column in RANGES and (RANGES[column][1] < 1000 or not _GROUPED.fullmatch(cell))
-        for mark in re.findall("[.,]", cell)[-1:]
-    }
+    marks = set()
+    for at, column in enumerate(columns):
+        if column in RANGES:
+            shapes = "\0".join(cells[at] for cells in rows if at < len(cells)).translate(_ONES).split("\0")
+            sure = (
+                shape for shape in set(shapes) if RANGES[column][1] < 1000 or not _GROUPED.fullmatch(shape)
+            )
+            marks.update(mark for shape in sure for mark in re.findall("[.,]", shape)[-1:])
+    return marks
 
 
 def _number(cell: str, column: str, marks: set[str], where: str) -> float:
