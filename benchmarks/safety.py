@@ -17,7 +17,7 @@ import shapely
 
 from skysift.errors import SearchError
 from skysift.flight.chart import Chart
-from skysift.flight.checks import search_top_m
+from skysift.flight.checks import return_clearance_m, return_heights_m, search_top_m
 from skysift.flight.fence import APRON_M, for_every_home, with_apron
 from skysift.flight.guard import Guard
 from skysift.flight.loop import Flight, Terms
@@ -99,14 +99,18 @@ class Scene:
             write_geotiff(path, 900 + self.ground_m(dem.centres_m()).reshape(dem.shape), dem, ORIGIN)
             relief = Relief.read(path, ORIGIN, bounds_m, self.homes_m[0])
         site = for_every_home(Site(self.homes_m[0], bounds_m, fence, self.zone, relief, RULES), self.homes_m)
-        self.frames, level_m = [], relief.high_m.max() + RULES.floor_m + 30
-        for index, home_m in enumerate(self.homes_m):
-            up_m = float(self.ground_m(home_m))
-            frame = Airframe(np.append(home_m, up_m), acceleration_m_s2=AIRCRAFT.acceleration_m_s2)
-            frame.return_height_m, frame.battery = level_m + 10 * index - up_m, self.rng.uniform(0.4, 1)
+        self.frames, count = [], len(self.homes_m)
+        guard = Guard(site, AIRCRAFT, top_m=search_top_m(site, count))
+        for number, home_m in enumerate(self.homes_m, 1):
+            frame = Airframe(
+                np.append(home_m, self.ground_m(home_m)), acceleration_m_s2=AIRCRAFT.acceleration_m_s2
+            )
+            # The highest that the checks accept.
+            frame.return_height_m = return_heights_m(guard, frame.home_m, number, count)[1]
+            frame.battery = self.rng.uniform(0.4, 1)
             self.frames.append(frame)
         self.vehicles = [SimVehicle(frame, self.clock) for frame in self.frames]
-        guard = Guard(site, AIRCRAFT, top_m=search_top_m([level_m + 10 * i for i in range(len(self.frames))]))
+        self.foretold_m = max(return_clearance_m(vehicle, guard) for vehicle in self.vehicles)
         chart = Chart(GRID, self.world.prior * cells_in(self.area, GRID).ravel() + 1e-12, self.world.sensing)
         self.eyes = [
             ScoreEye(self.world, number, vehicle, chart, self.clock, guard.terrain, self._keep)
@@ -242,6 +246,7 @@ class Scene:
                 "too low": height_m < RULES.floor_m - HEIGHT_SLACK_M
                 and math.dist((east, north), frame.home_m[:2]) > 3,
                 "too high": guided and high and frame not in self.above,
+                "higher than the operator was told": height_m > self.foretold_m + HEIGHT_SLACK_M,
             }
             # Its own return is level, so it may pass over the ceiling, and be handed back up there.
             if high and not guided:

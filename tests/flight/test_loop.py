@@ -13,11 +13,12 @@ from skysift.errors import InputError
 from skysift.flight.advice import advise
 from skysift.flight.battery import Battery
 from skysift.flight.chart import Chart
+from skysift.flight.checks import return_heights_m, search_top_m
 from skysift.flight.loop import Flight, Terms
 from skysift.flight.orders import Order, Phase, Word
 from skysift.flight.planners.planner import Aim
 from skysift.flight.status import status_of
-from skysift.plan.site import Site
+from skysift.plan.site import Rules, Site
 from skysift.sim.airframe import Autopilot
 from skysift.sim.eye import ScoreEye
 from skysift.sim.trial import ORIGIN, guard_of, squadron
@@ -41,7 +42,7 @@ class Rig:
         self.clock, self.chart = SimClock(), Chart(GRID, WORLD.prior, WORLD.sensing)
         self.vehicles = squadron(len(aims), self.clock)
         self.eyes = [ScoreEye(WORLD, n, v, self.chart, self.clock) for n, v in enumerate(self.vehicles, 1)]
-        self.planner, guard = Towards(*aims), guard_of(WORLD, self.vehicles)
+        self.planner, guard = Towards(*aims), guard_of(WORLD)
         self.flight = Flight(
             self.vehicles,
             self.eyes,
@@ -87,6 +88,7 @@ def test_nothing_arms_without_a_go():
         ("frame", "battery", 0.25, "battery, at 25%"),
         ("frame", "battery", math.nan, "does not report its battery"),
         ("frame", "return_height_m", 15, "return height"),
+        ("frame", "return_height_m", 85, "return height"),
         ("frame", "position_m", np.array([30.0, 0, 0]), "not at its home"),
         ("eye", "dead", True, "camera"),
         ("vehicle", "is_heard", False, "not arriving"),
@@ -161,6 +163,45 @@ def test_the_pilot_keeps_the_drone_until_it_is_handed_back(flying):
     assert flying.tell(Word.RESUME, 2).frame.mode == Autopilot.GUIDED
     assert flying.drone.phase == Phase.HOMING  # as it was told meanwhile
     assert np.linalg.norm(flying.frame.velocity_m_s) > 7
+
+
+@pytest.mark.parametrize(("where", "fault"), [("far", "terrain"), ("in the zone", "no-fly zone")])
+def test_a_drone_is_not_taken_back_where_its_way_home_is_not_known_to_be_safe(where, fault):
+    scene = Scene(2000, [], drones=1)
+    flight, frame = scene.flight, scene.frames[0]
+
+    def wait(ticks):
+        for _ in range(ticks):
+            flight.tick()
+            scene.clock.sleep(0.25)
+
+    flight.order(Order(Word.GO))
+    wait(3)
+    frame.position_m = np.array([*((900, 900) if where == "far" else scene.zone.centroid.coords[0]), 300.0])
+    frame.set_mode(Autopilot.LOITER)
+    wait(2)
+    flight.order(Order(Word.RESUME))
+    wait(4)
+    assert frame.mode == Autopilot.LOITER and frame.position_m[2] == 300
+    assert any("stays with its pilot" in text and fault in text for _, text in flight.events)
+
+
+def test_a_vehicles_refusal_reaches_the_operator_once(flying):
+    telemetry = flying.vehicles[0].telemetry
+    flying.vehicles[0].telemetry = lambda: replace(telemetry(), refusal="The pilot must switch again.")
+    assert sum("must switch again" in text for _, text in flying.wait(2).flight.events) == 1
+
+
+@pytest.mark.parametrize("drones", [1, 3])
+def test_no_return_can_pass_over_the_ceiling_where_the_ground_allows_that(drones):
+    guard = Scene(2000, [], drones=1).flight.guard
+    site = replace(guard.site, rules=Rules(obstacle_m=10, ceiling_m=150))
+    guard, home_m = replace(guard, site=site, top_m=search_top_m(site, drones)), np.append(site.launch_m, 0)
+    heights_m = np.array([return_heights_m(guard, home_m, n + 1, drones) for n in range(drones)])
+    ground_m = site.relief.ground_m.ravel()[site.airspace.holds(site.relief.grid.centres_m())]
+    assert np.ptp(ground_m) > 10 and heights_m.min() >= ground_m.max() + 20
+    assert 140 < max(heights_m.max(), guard.top_m) - ground_m.min() <= 150
+    assert drones == 1 or np.diff([guard.top_m, *heights_m[:, 0]]).min() > 9
 
 
 def test_resuming_all_leaves_a_piloted_drone_alone():
@@ -309,7 +350,6 @@ def test_flights_over_hills_with_every_fault_end_safely(seed):
 
 
 def test_a_drone_that_turns_at_speed_beside_the_fence_stays_inside():
-
     assert not Scene(13).fly().breaches
 
 

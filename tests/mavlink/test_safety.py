@@ -86,19 +86,43 @@ def test_retries_die_at_a_takeover_and_at_a_newer_command(bench, kind):
         assert rig.frame.mode == mode
 
 
-def test_a_command_that_crosses_a_takeover_is_reported_and_not_repeated(bench):
-    rig = bench("ardupilot")
-    vehicle = rig.aloft(30)
-    vehicle.land()
+def cross(rig, command, mode):
+    """Switch the mode while a command of ours is on its way."""
+    command()
     while rig.links[0].listeners[1].state.age_s("HEARTBEAT") > 0:
         rig.sleep(0.05)
-    rig.links[0].pump(0)  # it is now on its way
-    rig.mock.switch(Autopilot.LOITER)
-    state = rig.run(1)
+    rig.links[0].pump(0)
+    rig.mock.switch(mode)
+    return rig.run(1)
+
+
+def test_a_command_that_crosses_a_takeover_is_reported_and_not_repeated(bench):
+    rig = bench("ardupilot")
+    state = cross(rig, rig.aloft(30).land, Autopilot.LOITER)
     assert state.overridden and "switch again" in state.refusal
     rig.mock.switch(Autopilot.LOITER)
-    rig.run(4)
+    rig.run(8)
     assert rig.frame.mode == Autopilot.LOITER
+
+
+def test_a_hold_that_crosses_a_failsafe_does_not_leave_it_hovering(bench):
+    rig = bench("ardupilot")
+    vehicle = rig.aloft(40)
+    vehicle.land()
+    rig.run(1)
+    assert cross(rig, vehicle.hold, Autopilot.RTL).mode == "GUIDED"
+    assert rig.run(6).mode == "RTL"
+
+
+def test_a_hand_back_that_the_autopilot_refuses_leaves_it_with_the_pilot(bench, monkeypatch):
+    rig = bench("ardupilot")
+    vehicle = rig.aloft()
+    rig.mock.switch(Autopilot.LOITER)
+    rig.run(1)
+    monkeypatch.setattr(rig.mock, "_obey", lambda order: "FAILED")
+    vehicle.take_control()
+    state = rig.run(2)
+    assert state.overridden and "refused to enter GUIDED" in state.refusal
 
 
 @pytest.mark.parametrize("seed", range(3))

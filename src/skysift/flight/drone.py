@@ -73,7 +73,7 @@ class Drone:
 
     def craft(self, search_s: float) -> Craft:
         state, home_m = self.state, self.vehicle.home_m
-        landing_s = self.guard.home_s(home_m, home_m, self.vehicle.return_height_m)
+        landing_s = self.guard.landing_s(0.0, self.vehicle.return_height_m)
         left_s = np.nan_to_num(self.battery.left_s(self._now_s), nan=60 * self.guard.aircraft.minutes)
         place_m, route = state.position_m[:2], tuple(self.course.route)
         return Craft(
@@ -125,6 +125,10 @@ class Drone:
 
     def take_back(self) -> None:
         """It hovers where the pilot left it, unless it has a search to go on with."""
+        if fault := self.guard.way_home_fault(self.state.position_m, self.vehicle.home_m):
+            return self._tell(
+                f"Drone {self.number} stays with its pilot: {fault}. Fly it back to the area first."
+            )
         self.vehicle.take_control()
         self._aim_m = np.append(self.guard.stop_m(self.state), self.height_m)
         self.enter(Phase.SEARCHING if self.task == Phase.SEARCHING else Phase.HOLDING, "it was handed back")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 import shapely
@@ -16,7 +17,7 @@ from skysift.flight.vehicle import Telemetry
 from skysift.geo.terrain import Terrain
 from skysift.plan.aircraft import Aircraft
 from skysift.plan.airspace import polygons
-from skysift.plan.lines import distances_m, divided
+from skysift.plan.lines import divided
 from skysift.plan.site import EDGE_MARGIN_M, Site
 from skysift.plan.sortie import LANDING_S
 
@@ -35,7 +36,7 @@ class Guard:
     site: Site
     aircraft: Aircraft
     reserve: float = 0.2  # of the battery, left after landing
-    top_m: float = math.inf  # on the plane: several drones search below the levels at which they return
+    top_m: float = math.inf  # on the plane; see `checks.search_top_m`
     brakes: bool = True  # False only in a world whose drones turn on the spot
 
     @cached_property
@@ -50,7 +51,7 @@ class Guard:
     def braking_m(self) -> float:
         return self.aircraft.speed_m_s**2 / (2 * self.acceleration_m_s2)
 
-    @property
+    @cached_property
     def limits(self) -> Limits:
         rules, aircraft = self.site.rules, self.aircraft
         speeds = aircraft.speed_m_s, aircraft.climb_m_s, aircraft.descent_m_s, self.acceleration_m_s2
@@ -86,7 +87,7 @@ class Guard:
         outline_m = divided(shapely.get_coordinates(ground), relief.grid.cell_m / 2)[0]
         # Spokes from the middle fill the outline; each cell's bounds hold for its neighbours too.
         cells = relief.cells_at(np.linspace(outline_m.mean(axis=0), outline_m, len(outline_m) // 8 + 2))
-        if relief.void[cells].any():
+        if relief.void[cells].any() or (relief.grid.cells_at(outline_m) < 0).any():
             return math.inf, -math.inf
         low_m, high_m = (
             relief.high_m[cells].max() + rules.floor_m,
@@ -100,18 +101,11 @@ class Guard:
         `others` is the ground that other drones may be over.
         """
         airspace, here_m = self.site.airspace, state.position_m[:2]
-        start_m, end_m = airspace.nearest(np.array([here_m, aim_m[:2]]))
+        ends_m = airspace.nearest(np.array([here_m, aim_m[:2]]))
         astray = not shapely.contains_xy(self._fence, *here_m)
-        next_m = (
-            start_m if astray else self._next_corner(airspace.through(np.array([start_m, end_m])), here_m)
-        )
+        next_m = ends_m[0] if astray else self._next_corner(airspace.through(ends_m), here_m)
         way = complex(*(next_m - here_m))
         way *= min((AHEAD_S * self.aircraft.speed_m_s + self.braking_m) / max(abs(way), 1e-9), 1)
-        coasting = self.swept(state)
-        # A drone that is already too near another may still move away.
-        apart_m = np.minimum(
-            shapely.distance(shapely.points(here_m), others) - 1e-6, self.site.rules.separation_m
-        )
         crowded = False
         for share, turn_deg in [(1, 0), *((1, turn) for turn in SIDESTEPS_DEG), (0.5, 0), (0.2, 0)]:
             if turn_deg and not crowded:
@@ -119,27 +113,36 @@ class Guard:
             step = way * share * cmath.rect(1, math.radians(turn_deg))
             goal_m = here_m + np.array([step.real, step.imag])
             swept = self.swept(state, goal_m)
-            if len(others) and (shapely.distance(swept, others) < apart_m).any():
+            if others and self._crowds(here_m, swept, others):
                 crowded = True
             elif (
-                self._inside(swept, coasting, astray)
+                self._inside(state, swept, astray)
                 and (up_m := self._up_m(state, swept, aim_m[2])) is not None
             ):
                 return np.append(goal_m, up_m)
         return self._change_height(
-            state, coasting, self.swept(state, here_m + np.array([way.real, way.imag])), aim_m[2]
+            state, self.swept(state, here_m + np.array([way.real, way.imag])), aim_m[2]
         )
 
     def home_s(self, place_m: NDArray, home_m: NDArray, return_height_m: float) -> float:
         """Return the flying time that a return from here may take, by whichever way is slower."""
         aircraft, airspace = self.aircraft, self.site.airspace
         way_m = airspace.through(airspace.nearest(np.array([place_m[:2], home_m[:2]])))
-        length_m = max(float(distances_m(way_m)[-1]), math.dist(place_m[:2], home_m[:2]))
-        level_m = max(place_m[2], home_m[2] + return_height_m)
-        vertical_s = (level_m - place_m[2]) / aircraft.climb_m_s + (
-            level_m - home_m[2]
-        ) / aircraft.descent_m_s
-        return HEADWIND * length_m / aircraft.speed_m_s + vertical_s + LANDING_S
+        length_m = max(sum(starmap(math.dist, pairwise(way_m.tolist()))), math.dist(place_m[:2], home_m[:2]))
+        landing_s = self.landing_s(place_m[2] - home_m[2], return_height_m)
+        return HEADWIND * length_m / aircraft.speed_m_s + landing_s
+
+    def landing_s(self, height_m: float, return_height_m: float) -> float:
+        """Return the time of a return's climb, descent and landing. Heights are above home."""
+        level_m, aircraft = max(height_m, return_height_m), self.aircraft
+        return (level_m - height_m) / aircraft.climb_m_s + level_m / aircraft.descent_m_s + LANDING_S
+
+    def way_home_fault(self, place_m: NDArray, home_m: NDArray) -> str | None:
+        """Return why a drone that a pilot has taken here cannot be brought back."""
+        way = shapely.linestrings([place_m[:2], home_m[:2]])
+        if self.band_m(way)[0] == math.inf:
+            return "the terrain on its way home is not known"
+        return "its way home crosses a no-fly zone" if self.site.no_fly.intersects(way) else None
 
     def mission_fault(self, points_m: NDArray, endurance_s: float) -> str | None:
         """Return the first rule that (n, 3) points break, flown in straight lines with this much battery."""
@@ -176,11 +179,16 @@ class Guard:
     def _next_corner(way_m: NDArray, here_m: NDArray) -> NDArray:
         return next((corner for corner in way_m[1:-1] if math.dist(corner, here_m) > 1), way_m[-1])
 
-    def _inside(self, swept: Geometry, coasting: Geometry, astray: bool) -> bool:
+    def _crowds(self, here_m: NDArray, swept: Geometry, others: Sequence[Geometry]) -> bool:
+        """A drone that is already too near another may still move away."""
+        now_m = shapely.distance(shapely.points(here_m), others) - 1e-6
+        return bool((shapely.distance(swept, others) < np.minimum(now_m, self.site.rules.separation_m)).any())
+
+    def _inside(self, state: Telemetry, swept: Geometry, astray: bool) -> bool:
         if not astray:
             return bool(self._fence.covers(swept))
-        # A pilot may hand it back anywhere. It then comes straight in, but through no other zone.
-        zones = shapely.get_parts(self.site.no_fly)
+        # A pilot may hand it back outside the fence. It then comes straight in, but through no other zone.
+        zones, coasting = shapely.get_parts(self.site.no_fly), self.swept(state)
         return not (shapely.intersects(zones, swept) & ~shapely.intersects(zones, coasting)).any()
 
     def _up_m(self, state: Telemetry, swept: Geometry, wanted_m: float) -> float | None:
@@ -189,11 +197,9 @@ class Guard:
         legal = low_m <= high_m and low_m - SLACK_M <= state.position_m[2] <= high_m + SLACK_M
         return min(max(wanted_m, low_m), high_m) if legal else None
 
-    def _change_height(
-        self, state: Telemetry, coasting: Geometry, ahead: Geometry, wanted_m: float
-    ) -> NDArray | None:
+    def _change_height(self, state: Telemetry, ahead: Geometry, wanted_m: float) -> NDArray | None:
         """Stop, and go to the height that the ground ahead asks for, as far as the ground below allows."""
-        (low_m, high_m), (low_ahead_m, high_ahead_m) = self.band_m(coasting), self.band_m(ahead)
+        (low_m, high_m), (low_ahead_m, high_ahead_m) = self.band_m(self.swept(state)), self.band_m(ahead)
         if math.isfinite(low_ahead_m):
             wanted_m = max(min(wanted_m, high_ahead_m), low_ahead_m)
         return np.append(self.stop_m(state), max(min(wanted_m, high_m), low_m)) if low_m < math.inf else None

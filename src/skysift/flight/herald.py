@@ -1,4 +1,4 @@
-"""What the operator is told unasked: alerts, silences, and where a drone came down."""
+"""What the operator is told unasked: alerts, refusals, silences, and where a drone came down."""
 
 import math
 from collections.abc import Callable
@@ -19,6 +19,7 @@ class Herald:
         self._chart, self._projection, self._tell = chart, projection, tell
         self._announced: set[int] = set()
         self._said: dict[int, str] = {}
+        self._refusals: dict[int, str] = {}
 
     def of_alerts(self) -> None:
         grid = self._chart.grid
@@ -45,6 +46,10 @@ class Herald:
         if news and news != self._said.get(drone.number):
             self._tell(f"Drone {drone.number} {news}. It was last at {self._named(place_m)}.")
         self._said[drone.number] = news
+        refusal = drone.state.refusal
+        if refusal != self._refusals.get(drone.number) and refusal.rstrip(".") not in drone.reason:
+            self._tell(f"Drone {drone.number}: {refusal}")
+        self._refusals[drone.number] = refusal
 
     def _named(self, place_m: NDArray) -> str:
         return "{:.5f}, {:.5f}".format(*self._projection.lat_lon(place_m[:2]))

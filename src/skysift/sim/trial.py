@@ -7,7 +7,6 @@ import numpy as np
 
 from skysift.belief import Fusion
 from skysift.flight.chart import Chart, Sensing
-from skysift.flight.checks import search_top_m
 from skysift.flight.guard import Guard
 from skysift.flight.loop import Flight, Terms
 from skysift.flight.orders import Order, Word
@@ -49,10 +48,9 @@ def squadron(drones: int, clock: SimClock) -> list[SimVehicle]:
     ]
 
 
-def guard_of(world: World, vehicles: list[SimVehicle]) -> Guard:
-    return Guard(
-        world.site, AIRCRAFT, top_m=search_top_m([v.return_height_m for v in vehicles]), brakes=False
-    )
+def guard_of(world: World) -> Guard:
+    """A world's ceiling is that of its search. Several drones return above it."""
+    return Guard(world.site, AIRCRAFT, top_m=RULES.ceiling_m, brakes=False)
 
 
 def fly_trial(
@@ -68,7 +66,7 @@ def fly_trial(
     clock, chart = SimClock(), Chart(GRID, world.prior, sensing or world.sensing, fusion)
     vehicles = squadron(drones, clock)
     eyes = [ScoreEye(world, number, vehicle, chart, clock) for number, vehicle in enumerate(vehicles, 1)]
-    guard, terms = guard_of(world, vehicles), Terms(search_s, tick_s=TICK_S)
+    guard, terms = guard_of(world), Terms(search_s, tick_s=TICK_S)
     flight = Flight(vehicles, eyes, chart, planner(guard.limits), guard, ORIGIN, clock, terms)
     flight.order(Order(Word.GO))
     flight.run()

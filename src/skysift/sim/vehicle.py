@@ -63,10 +63,12 @@ class SimVehicle:
         return list(self._history)
 
     def faults(self, needs: Needs) -> list[str]:
-        low_m = needs.return_heights_m[0]
+        low_m, high_m = needs.return_heights_m
         faults = {
             "It would not return if skysift died.": not self.airframe.link_failsafe,
-            f"Its return height must be {low_m:.0f} m or more.": self.return_height_m < low_m,
+            f"Its return height must be {low_m:.0f} to {high_m:.0f} m.": not low_m
+            <= self.return_height_m
+            <= high_m,
         }
         return [fault for fault, found in faults.items() if found]
 

@@ -13,6 +13,7 @@ class Authority:
         self._state, self._now = state, now
         self.mode: int | None = None  # the one that we hold it in; None unless we launched it
         self.overridden = False
+        self.crossed = False  # its mode is that of a command of ours which arrived just after a takeover
         self._asked_s: dict[int, float] = {}
 
     @property
@@ -25,7 +26,7 @@ class Authority:
         return self._state.age_s("HEARTBEAT") < _NEWS_S and self._state.fix_age_s < _FIX_S
 
     def claim(self) -> None:
-        self.mode, self.overridden = self._state.mode, False
+        self.mode, self.overridden, self.crossed = self._state.mode, False, False
         self._asked_s.clear()
 
     def may_ask(self, mode: int) -> bool:
@@ -38,16 +39,15 @@ class Authority:
         """Whether it is in this mode, with no command for another still on its way."""
         return self.mode == mode and not any(map(self._awaited, self._asked_s.keys() - {mode}))
 
-    def observe(self, *, foreseen: bool) -> bool:
-        """Take in a heartbeat. Return whether one of our commands has crossed the pilot's switch, and undone it."""
+    def observe(self, *, foreseen: bool) -> None:
+        """Take in a heartbeat."""
         mode = self._state.mode
         if self.mode is None or mode == self.mode:
-            return False
+            return
         asked, self.mode = self._awaited(mode), mode
         self._asked_s.pop(mode, None)
-        crossed = asked and self.overridden
+        self.crossed = asked and self.overridden
         self.overridden |= not (asked or foreseen)
-        return crossed
 
     def _awaited(self, mode: int) -> bool:
         return mode in self._asked_s and self._now() - self._asked_s[mode] < _CROSSING_S

@@ -25,18 +25,15 @@ class Control:
     """Its methods need the link's lock. Points are east, north and height above the sea."""
 
     def __init__(self, station: Station, projection: Projection) -> None:
-        self._link, self._state, self._firmware = link, state, _ = (
-            station.link,
-            station.state,
-            station.firmware,
-        )
+        link, state = station.link, station.state
+        self._link, self._state, self._firmware = link, state, station.firmware
         self._px4 = station.firmware.kind == "px4"
         self.authority = Authority(state, link.now)
         self.called_s = -math.inf  # when the loop last showed that it lives
         self._steering: Steering = (
             Leading(link, projection, state) if self._px4 else Repositioning(link, projection)
         )
-        self._commands = Commands(link, self.refuse)
+        self._commands = Commands(link, self._failed)
         self._wanted: int | None = None
         self._wanted_s = self._beat_s = self._refused_s = -math.inf
         self._refusal, self._reboots = "", state.reboots
@@ -149,13 +146,11 @@ class Control:
         # If a return is not obeyed, the failsafe is the second way to ask.
         unheeded = self._wanted == firmware.returning != state.mode and now - self._wanted_s > _RETURN_S
         steady = in_touch and not unheeded
-        # To fall silent under a pilot could start a return, so the heartbeat alone goes on. To beat for
-        # a vehicle that was aloft before we came could hide the death of the skysift that launched it.
-        if (
-            (alive if authority.overridden else steady)
-            and not self._inherited
-            and now - self._beat_s >= _BEAT_S
-        ):
+        # To fall silent under a pilot could start a return, so the heartbeat alone goes on. But where our own
+        # command undid a takeover, which may have been a failsafe's, nobody is flying, and a return is wanted.
+        beating = (alive and not authority.crossed) if authority.overridden else steady
+        # To beat for a vehicle that was aloft before we came could hide the death of the skysift that launched it.
+        if beating and not self._inherited and now - self._beat_s >= _BEAT_S:
             self._link.beat()
             self._beat_s = now
         self._commands.tick(may_send=in_touch)
@@ -171,6 +166,13 @@ class Control:
         elif state.mode == firmware.guided and state.armed:
             self._steering.steer(self._point_m, self._speed_m_s)
 
+    def _failed(self, reason: str) -> None:
+        """A hand-back that fails leaves the vehicle in the pilot's mode, and so with the pilot."""
+        self.refuse(reason)
+        firmware = self._firmware
+        ours = firmware.guided, firmware.mission, firmware.returning, firmware.landing
+        self.authority.overridden |= self.flying and self._state.mode not in ours
+
     def _hear_heartbeat(self, mission_over: bool) -> None:
         state, authority = self._state, self.authority
         if self._armed and not state.armed:
@@ -179,9 +181,10 @@ class Control:
         self._armed = state.armed
         returning = self._firmware.returning
         expected = self._wanted == returning or (mission_over and self.on_mission)
-        name = self._firmware.mode_name(state.mode)
-        if authority.observe(foreseen=expected and state.mode == returning):
-            self.refuse(f"A command for {name} crossed the pilot's takeover. The pilot must switch again.")
+        name, was_crossed = self._firmware.mode_name(state.mode), authority.crossed
+        authority.observe(foreseen=expected and state.mode == returning)
+        if authority.crossed and not was_crossed:
+            self.refuse(f"A command for {name} crossed the takeover. The pilot must switch again.")
         if authority.overridden and authority.mode is not None and not state.armed:
             self._begin(None, ())
             authority.mode, authority.overridden = None, False

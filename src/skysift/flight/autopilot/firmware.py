@@ -44,7 +44,11 @@ class Audit:
     def return_height(self, name: str, per_m: float, needs: Needs) -> None:
         least_m, most_m = needs.return_heights_m
         best_m = min(math.ceil(least_m), most_m)
-        why = f"as only a return at {least_m:.0f} to {most_m:.0f} m above the launch point is safe"
+        why = (
+            f"as only a return at {least_m:.0f} to {most_m:.0f} m above the launch point is safe"
+            if least_m < most_m
+            else "so that each drone returns at a level of its own, above the search"
+        )
         self.want(name, best_m * per_m, why, lambda value: least_m - 0.01 <= value / per_m <= most_m + 0.01)
 
     def fence(self, radius: str, ceiling: str, margin_m: float, return_m: float, needs: Needs) -> None:

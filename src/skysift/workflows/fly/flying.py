@@ -14,7 +14,6 @@ from shapely import Geometry
 
 from skysift.errors import InputError
 from skysift.flight.chart import Chart, Eye
-from skysift.flight.checks import search_top_m
 from skysift.flight.guard import Guard
 from skysift.flight.loop import TICK_S, Flight, Terms
 from skysift.flight.planners.choice import choose_planner
@@ -89,7 +88,7 @@ def _simulated(request: FlyRequest, past: Past) -> _Fleet:
     vehicles = trial.squadron(request.drones or 1, clock)
     choices = past.choices((trial.ORIGIN.lat, trial.ORIGIN.lon))
     assert past.world is not None
-    guard = trial.guard_of(past.world, vehicles)
+    guard = trial.guard_of(past.world)
     return _Fleet(vehicles, clock, guard, shapely.box(*GRID.bounds_m), *choices)
 
 
@@ -111,8 +110,6 @@ def _connected(request: FlyRequest, past: Past, stack: ExitStack) -> _Fleet:
     # The terrain model says better than two GPS altitudes how one launch point lies above another.
     levels_m = [guard.ground_m(home_m) - guard.ground_m(homes_m[0]) for home_m in homes_m]
     vehicles = [link.vehicle(projection, level_m) for link, level_m in zip(links, levels_m, strict=True)]
-    if not request.watch_only:
-        guard = replace(guard, top_m=search_top_m([v.home_m[2] + v.return_height_m for v in vehicles]))
     if request.mission:
         _check_mission(request.mission, guard, projection, homes_m[0], vehicles[0].telemetry().battery)
         vehicles[0].upload(request.mission)

@@ -1,5 +1,6 @@
 """From a request and the drones' launch points to the guard of a real flight."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from skysift.errors import InputError
+from skysift.flight.checks import search_top_m
 from skysift.flight.fence import for_every_home, with_apron
 from skysift.flight.guard import Guard
 from skysift.geo.projection import Projection
@@ -72,5 +74,6 @@ def guard_for(
     guard = Guard(
         site,
         aircraft.model_copy(update={"speed_m_s": speed_m_s, "minutes": request.minutes or aircraft.minutes}),
+        top_m=math.inf if request.watch_only or request.mission else search_top_m(site, len(homes_m)),
     )
     return guard if request.reserve is None else replace(guard, reserve=request.reserve)
