@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -53,16 +53,15 @@ class Lens:
         """
         pixels = np.asarray(pixels, float)
         seen_x, seen_y = (pixels[..., 0] - self.cx) / self.fx, (pixels[..., 1] - self.cy) / self.fy
-        x, y = np.zeros_like(seen_x), np.zeros_like(seen_y)
-        for _ in range(40):
+        x, y = self._unfolded(seen_x, seen_y)
+        for _ in range(40 if self.k1 or self.k2 or self.k3 or self.p1 or self.p2 else 0):
             gain, dx, dy = self._distortion(x, y)
-            before, x, y = x + 1j * y, (seen_x - dx) / gain, (seen_y - dy) / gain
-            if self._fold_r2 < np.inf:
-                inward = np.sqrt(self._fold_r2 / np.maximum(x * x + y * y, self._fold_r2))
-                x, y = x * inward, y * inward
-            if not (np.abs(x + 1j * y - before) > 1e-7).any():
+            before, (x, y) = (x, y), self._unfolded((seen_x - dx) / gain, (seen_y - dy) / gain)
+            if not (np.hypot(x - before[0], y - before[1]) > 1e-7).any():
                 break
-        return np.stack([x, y, np.ones_like(x)], axis=-1)
+        rays = np.ones((*pixels.shape[:-1], 3))
+        rays[..., 0], rays[..., 1] = x, y
+        return rays
 
     def contains(self, pixels: NDArray) -> NDArray:
         return np.asarray(((pixels >= 0) & (pixels < (self.width, self.height))).all(axis=-1))
@@ -71,23 +70,31 @@ class Lens:
         """Return (count * count, 2) pixels spread from corner to corner, row by row."""
         return np.indices((count, count))[::-1].reshape(2, -1).T / (count - 1) * (self.width, self.height)
 
-    def _distortion(self, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    def _distortion(self, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray | float, NDArray | float]:
         r2 = x * x + y * y
         gain = 1 + r2 * (self.k1 + r2 * (self.k2 + r2 * self.k3))
+        if not (self.p1 or self.p2):
+            return gain, 0.0, 0.0
         dx = 2 * self.p1 * x * y + self.p2 * (r2 + 2 * x * x)
         dy = 2 * self.p2 * x * y + self.p1 * (r2 + 2 * y * y)
         return gain, dx, dy
 
+    def _unfolded(self, x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
+        fold_r2 = _fold_r2(self.k1, self.k2, self.k3)
+        inward = np.sqrt(fold_r2 / np.maximum(x * x + y * y, fold_r2)) if fold_r2 < np.inf else 1.0
+        return x * inward, y * inward
+
     @cached_property
     def _widest_r2(self) -> float:
         corner = float((self.rays_from_pixels(self.lattice(2))[:, :2] ** 2).sum(axis=1).max())
-        return min(1.1 * corner, 1.001 * self._fold_r2)
+        return min(1.1 * corner, 1.001 * _fold_r2(self.k1, self.k2, self.k3))
 
-    @cached_property
-    def _fold_r2(self) -> float:
-        """The squared radius past which a wider ray would fall nearer to the centre."""
-        roots = np.roots([7 * self.k3, 5 * self.k2, 3 * self.k1, 1])
-        return float(roots.real[(roots.imag == 0) & (roots.real > 0)].min(initial=np.inf))
+
+@lru_cache
+def _fold_r2(k1: float, k2: float, k3: float) -> float:
+    """Return the squared radius past which a wider ray would fall nearer to the centre."""
+    roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1])
+    return float(roots.real[(roots.imag == 0) & (roots.real > 0)].min(initial=np.inf))
 
 
 def enlarge_lattice(values: NDArray, shape: tuple[int, ...]) -> NDArray:

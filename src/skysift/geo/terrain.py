@@ -37,6 +37,8 @@ class Terrain:
         return cells, np.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y], axis=-1)
 
     def height_at(self, points_m: NDArray) -> NDArray:
+        if self.grid.size == 1:
+            return np.full(points_m.shape[:-1], self.height_m[0, 0], float)[()]
         grid, east_m, north_m = self.grid, points_m[..., 0].ravel(), points_m[..., 1].ravel()
         at = np.array([grid.north - 0.5 - north_m / grid.cell_m, east_m / grid.cell_m - grid.west - 0.5])
         at = np.fmin(np.fmax(at, 0), [[grid.rows - 1], [grid.columns - 1]])
@@ -65,11 +67,24 @@ class Terrain:
         rises = (np.abs(np.diff(self.height_m, axis=axis)).max(initial=0) for axis in (0, 1))
         return math.hypot(*rises) / self.grid.cell_m
 
+    @cached_property
+    def _extremes_m(self) -> tuple[float, float]:
+        return float(self.height_m.min()), float(self.height_m.max())
+
+    def _bracketing(self, ranges_m: NDArray, start_m: float, rises: NDArray) -> NDArray:
+        """Drop the ranges at which all rays are still above the highest ground, or all below the lowest."""
+        lowest_m, highest_m = self._extremes_m
+        first = np.count_nonzero(start_m + ranges_m * np.fmin.reduce(rises, initial=0) > highest_m + 1e-6)
+        last = np.count_nonzero(start_m + ranges_m * np.fmax.reduce(rises, initial=-1) > lowest_m - 1e-6)
+        first = min(max(first - 1, 0), len(ranges_m) - 2)
+        return ranges_m[first : max(last + 1, first + 2)]
+
     def ground_from_pixels(self, camera: Camera, pixels: ArrayLike) -> NDArray:
         """Return the (n, 3) points where the rays of (n, 2) pixels first meet the ground; NaN for a miss."""
         rays = camera.rays_from_pixels(pixels)
         rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
         ranges = np.linspace(0, FARTHEST * max(float(self.clearance_m(camera.position_m)), 1.0), 25)
+        ranges = self._bracketing(ranges, camera.position_m[2], rays[:, 2])
         above = self.clearance_m(camera.position_m + rays[:, None] * ranges[:, None])
         first = np.maximum((above <= 0).argmax(axis=1), 1)
         each = np.arange(len(rays))

@@ -51,8 +51,9 @@ class Airspace:
     def nearest(self, points_m: NDArray) -> NDArray:
         """Return (n, 2) points, with those outside moved to the edge."""
         points_m, outside = points_m.copy(), ~self.holds(points_m)
-        lines = shapely.shortest_line(self.inner, shapely.points(points_m[outside]))
-        points_m[outside] = shapely.get_coordinates(lines)[::2]
+        if outside.any():
+            lines = shapely.shortest_line(self.inner, shapely.points(points_m[outside]))
+            points_m[outside] = shapely.get_coordinates(lines)[::2]
         return points_m
 
     def through(self, points_m: NDArray) -> NDArray:
@@ -65,7 +66,8 @@ class Airspace:
         return np.concatenate([*parts, points_m[start:]])
 
     def _blocked(self, starts: NDArray, ends: NDArray) -> NDArray:
-        legs = np.ascontiguousarray(np.hstack(np.broadcast_arrays(starts, ends)), float)
+        legs = np.empty((len(starts), 4))
+        legs[:, :2], legs[:, 2:] = starts, ends
         mark_blocked(self.walls, legs, blocked := np.zeros(len(legs), bool))
         return blocked
 

@@ -1,6 +1,7 @@
-"""The ranges of the numbers that requests take."""
+"""The checks that the requests to plan and to fly share."""
 
 import math
+from typing import Any
 
 from skysift.errors import InputError
 
@@ -30,7 +31,11 @@ _RANGES = {  # of each number, with its option
 }
 
 
-def check_ranges(request: object) -> None:
+def check_ranges(request: Any) -> None:
+    if request.dem and request.flat:
+        raise InputError("Give --dem or --flat, not both.")
+    if request.takeoff_m is not None and not request.dem:
+        raise InputError("--takeoff is an elevation in --dem, and needs it.")
     for name, (option, low, high) in _RANGES.items():
         if (value := getattr(request, name, None)) is not None and not low <= value <= high:
             limits = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

@@ -65,8 +65,6 @@ class PlanRequest:
             "Give --prior or --rings, not both.": self.prior and self.rings_m,
             "Give --minutes or --distance-km, not both.": self.minutes and self.distance_km,
             "Give --batteries or --pod, not both.": self.batteries and self.pod,
-            "Give --dem or --flat, not both.": self.dem and self.flat,
-            "--takeoff is an elevation in --dem, and needs it.": self.takeoff_m is not None and not self.dem,
             "--wind needs --wind-from, the bearing that it blows from.": self.wind_m_s
             and self.wind_from_deg is None,
             f"--pattern must be one of {', '.join(PATTERNS)}.": self.pattern not in (None, *PATTERNS),
