@@ -5,6 +5,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+FAST_REDUCTION = 2.2  # how many times, at least, the fast mode reduces the sides of a frame
+
 
 class Detector(Protocol):
     @property
@@ -34,6 +36,12 @@ class Reducible(Protocol):
         """Return a form of the detector for the fast mode, which works at a coarser resolution."""
 
 
+@runtime_checkable
+class Adaptable(Protocol):
+    def adapted(self, resolution_m: float) -> Detector:
+        """Return the form of the detector that suits frames of this resolution, and may spare their enlarging."""
+
+
 def sureness(excess: NDArray) -> NDArray:
     """Return 0 for a trained detector's scores well below some level, and twice the excess for those above."""
-    return np.logaddexp(2 * excess, 0)
+    return 2 * np.maximum(excess, 0) + np.log1p(np.exp(-2 * np.abs(excess)))  # `logaddexp` is far slower

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.detect.detector import Detector
 from skysift.detect.network import NetworkDetector
 
 BINS = 9  # over half a turn
@@ -44,6 +45,12 @@ def hog_features(picture: NDArray, cell_px: int) -> NDArray:
 
 class HogDetector(NetworkDetector):
     """Scores are the SVM's margins."""
+
+    def adapted(self, resolution_m: float) -> Detector:
+        return self  # its window fits one size of target, so a first look at another would tell nothing
+
+    def reduced(self) -> Detector:
+        return self
 
     def _features(self, tile: NDArray) -> NDArray:
         return hog_features(tile, self.card.stride).transpose(2, 0, 1)

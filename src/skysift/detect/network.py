@@ -1,9 +1,9 @@
 """Trained networks that give a dense logit map, run by ONNX Runtime."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from itertools import product
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise, product
 from typing import Annotated, Literal
 
 import cv2
@@ -12,13 +12,19 @@ import onnxruntime
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from skysift.detect.cores import CORES, side_by_side
+from skysift.detect.detector import FAST_REDUCTION, Detector
+from skysift.detect.skimming import Skimming
+
 FORMAT_VERSION = 1
 CARD_KEY = "skysift"  # the entry of the ONNX metadata that holds the card
 COARSEST_STRIDE = 16  # a network's input is a whole number of these cells
 TILE_PX = 1792  # bounds the memory to a few hundred MB
 MARGIN_PX = 96  # more than the network's reach, so that tiles join without a seam
-
-_THREADS = ContextVar("threads", default=1)  # a scan has a frame on each core
+SKIMMED_FROM = (
+    1.2  # times the network's resolution; a frame that is finer has detail which a first look would lose
+)
+SKIMMED_TARGET_PX = 16  # a first look at a target smaller than this loses too many
 
 Metres = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -41,21 +47,10 @@ class Card(BaseModel, frozen=True):
         return self.target_size_m / self.resolution_m
 
 
-@contextmanager
-def on_threads(count: int) -> Iterator[None]:
-    """Have the models that are opened in this block share each picture among several threads."""
-    token = _THREADS.set(count)
-    try:
-        yield
-    finally:
-        _THREADS.reset(token)
-
-
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()  # for builds that do not read ORT_DISABLE_TELEMETRY
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = _THREADS.get(), 1
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other threads need the cores
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # failures arrive as exceptions
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
@@ -68,13 +63,27 @@ def score_in_tiles(picture: NDArray, stride: int, score_tile: Callable[[NDArray]
     picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
     below, beside = -height % COARSEST_STRIDE, -width % COARSEST_STRIDE
     picture = cv2.copyMakeBorder(picture, 0, below, 0, beside, cv2.BORDER_REPLICATE)
-    scores = np.empty((rows, columns), np.float32)
-    for y, x in product(range(0, height, TILE_PX), range(0, width, TILE_PX)):
+    across, down = (math.ceil(side / TILE_PX) for side in (width, height))
+    while across * down % CORES.get():  # so that the cores finish together
+        across, down = (across + 1, down) if width / across > height / down else (across, down + 1)
+
+    def score_core(y_span: tuple[int, int], x_span: tuple[int, int]) -> NDArray:
+        (y, bottom), (x, right) = y_span, x_span
         top, left = max(y - MARGIN_PX, 0), max(x - MARGIN_PX, 0)
-        tile = score_tile(picture[top : y + TILE_PX + MARGIN_PX, left : x + TILE_PX + MARGIN_PX])
-        core = scores[y // stride : (y + TILE_PX) // stride, x // stride : (x + TILE_PX) // stride]
-        core[:] = tile[(y - top) // stride :, (x - left) // stride :][: core.shape[0], : core.shape[1]]
-    return scores
+        tile = score_tile(picture[top : bottom + MARGIN_PX, left : right + MARGIN_PX])
+        return tile[
+            (y - top) // stride : (bottom - top) // stride, (x - left) // stride : (right - left) // stride
+        ]
+
+    ys, xs = _spans(height, down), _spans(width, across)
+    cores = side_by_side([partial(score_core, *spans) for spans in product(ys, xs)])
+    return np.block([cores[at : at + len(xs)] for at in range(0, len(cores), len(xs))])[:rows, :columns]
+
+
+def _spans(length_px: int, count: int) -> list[tuple[int, int]]:
+    """Cut a side into at most `count` even parts, each a whole number of the coarsest cells."""
+    edges = np.unique(np.linspace(0, math.ceil(length_px / COARSEST_STRIDE), count + 1).round().astype(int))
+    return list(pairwise((COARSEST_STRIDE * edges).tolist()))
 
 
 class NetworkDetector:
@@ -91,9 +100,25 @@ class NetworkDetector:
         self._session = open_session(model)
 
     def score(self, picture: NDArray) -> NDArray:
-        return score_in_tiles(picture, self.card.stride, self._score_tile)
+        return score_in_tiles(picture, self.card.stride, self.score_tile)
 
-    def _score_tile(self, tile: NDArray) -> NDArray:
+    def adapted(self, resolution_m: float) -> Detector:
+        if resolution_m < SKIMMED_FROM * self.resolution_m or self.card.target_px < 2 * SKIMMED_TARGET_PX:
+            return self
+        first_m = 2 * self.resolution_m
+        return self._skimming(min(resolution_m, first_m), first_m, below=2.4, lengths=2.2)
+
+    def reduced(self) -> Detector:
+        """Scores of the reduced frame alone lie far below the threshold, so its best places are enlarged again."""
+        resolution_m = FAST_REDUCTION * self.resolution_m
+        return self._skimming(resolution_m, resolution_m, below=1.7, lengths=1.8)
+
+    def _skimming(self, resolution_m: float, first_m: float, below: float, lengths: float) -> Skimming:
+        """Look again at peaks up to `below` the threshold, in crops of so many target `lengths`."""
+        crop_px = COARSEST_STRIDE * math.ceil(lengths * self.card.target_px / COARSEST_STRIDE)
+        return Skimming(self, resolution_m, first_m, self.threshold - below, crop_px)
+
+    def score_tile(self, tile: NDArray) -> NDArray:
         return self._session.run(None, {"input": self._features(tile)[None]})[0][0, 0]
 
     def _features(self, tile: NDArray) -> NDArray:

@@ -15,14 +15,11 @@ def find_peaks(scores: NDArray, radius_px: float, most: int) -> tuple[NDArray, N
     window = np.ones((side, side), np.uint8)
     tops = (scores >= cv2.dilate(scores, window)) & (scores > cv2.erode(scores, window))
     row, column = np.nonzero(tops)
-    kept, taken = [], np.zeros(scores.shape, bool)
-    for index in np.argsort(-scores[row, column], kind="stable"):
-        r, c = row[index], column[index]
-        if not taken[r, c]:  # a level top has many equal pixels
-            taken[max(r - side // 2, 0) : r + side // 2 + 1, max(c - side // 2, 0) : c + side // 2 + 1] = True
-            kept.append(index)
-            if len(kept) == most:
-                break
+    # Tops within reach of each other are equal, as on a level one. The first of them stands for all.
+    order = np.full(scores.shape, np.inf, np.float32)
+    order[row, column] = np.arange(len(row))
+    first = np.flatnonzero(order[row, column] == cv2.erode(order, window)[row, column])
+    kept = first[np.argsort(-scores[row[first], column[first]], kind="stable")[:most]]
     row, column = row[kept], column[kept]
     padded, top = np.pad(scores, 1, mode="edge"), scores[row, column]
     at = []

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from skysift.detect.detector import Detector, Reducible, Trained, sureness
+from skysift.detect.detector import FAST_REDUCTION, Adaptable, Detector, Reducible, Trained, sureness
 
 MOST_ENLARGEMENT = 3.5
 MOST_PIXELS = 40e6
 PLOT_SIDE = 4  # figures along each side of the planted part of a frame
 SPACING = 4.0  # between figures, in their own lengths
-MODES = {"fast": 2.2, "thorough": 1.0}  # how many times, at least, each mode reduces the sides of a frame
+MODES = {"fast": FAST_REDUCTION, "thorough": 1.0}
 
 Painter = Callable[[NDArray, float, float, float, np.random.Generator], None]  # picture, x, y, length in px
 
@@ -38,17 +38,16 @@ class Sensor:
     paint: Painter
     mode: str = "thorough"
 
-    @property
-    def working(self) -> Detector:
-        """The detector in the form that this mode runs."""
-        if self.mode == "fast" and isinstance(self.detector, Reducible):
-            return self.detector.reduced()
-        return self.detector
+    def working(self, resolution_m: float) -> Detector:
+        """Return the detector in the form that this mode runs on frames of this resolution."""
+        if self.mode == "fast":
+            return self.detector.reduced() if isinstance(self.detector, Reducible) else self.detector
+        return self.detector.adapted(resolution_m) if isinstance(self.detector, Adaptable) else self.detector
 
     @property
     def resolution_m(self) -> float:
-        """The finest detail that it uses. In the fast mode, most detectors just see their targets smaller."""
-        return max(self.working.resolution_m, self.detector.resolution_m * MODES[self.mode])
+        """The finest detail that it uses. In the fast mode, some detectors just see their targets smaller."""
+        return max(self.working(0.0).resolution_m, self.detector.resolution_m * MODES[self.mode])
 
     def prepare(self, picture: NDArray) -> NDArray:
         """Return a frame as it is scored, shown and matched."""
@@ -57,11 +56,13 @@ class Sensor:
     def scaled(self, picture: NDArray, resolution_m: float) -> NDArray:
         """Return a picture whose pixels are `resolution_m` on the ground, as the detector is shown it."""
         most = min(MOST_ENLARGEMENT, (MOST_PIXELS / (picture.shape[0] * picture.shape[1])) ** 0.5)
-        reduction = self.resolution_m / self.detector.resolution_m
+        reduction = (
+            max(self.working(resolution_m).resolution_m, self.resolution_m) / self.detector.resolution_m
+        )
         return rescale(picture, min(resolution_m / self.detector.resolution_m, most) / reduction)
 
     def score(self, picture: NDArray, resolution_m: float) -> NDArray:
-        return self.working.score(self.scaled(picture, resolution_m))
+        return self.working(resolution_m).score(self.scaled(picture, resolution_m))
 
     def for_fusion(self, scores: NDArray) -> NDArray:
         """Return scores as a scan keeps them. Far below its threshold, a trained detector's all mean "nothing".

@@ -1,5 +1,6 @@
 """Users' own YOLO models, exported to ONNX: run over tiles, with their boxes drawn as a score map."""
 
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 from numpy.typing import NDArray
 from scipy.special import logit
 
+from skysift.detect.cores import side_by_side
 from skysift.detect.network import open_session
 from skysift.detect.target import PERSON
 from skysift.errors import InputError
@@ -25,6 +27,8 @@ PERSON_NAMES = {"person", "people", "pedestrian", "human", "swimmer"}
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 # Rows of output for each pixel of input: one prediction a cell, at strides 8 to 32, with P2 and P6 variants.
 CELLS_PER_PX = [sum(4.0**-level for level in range(low, high + 1)) for low in (2, 3) for high in (4, 5, 6)]
+
+Span = tuple[int, float, float]
 
 
 class YoloDetector:
@@ -61,19 +65,20 @@ class YoloDetector:
 
     def score(self, picture: NDArray) -> NDArray:
         height, width = picture.shape[:2]
-        boxes, confidences = [], []
-        for (y, top, bottom), (x, left, right) in product(
-            _tiles(height, self._height), _tiles(width, self._width)
-        ):
-            found, confidence = self._boxes(picture[y : y + self._height, x : x + self._width])
-            found[:, :2] += (x, y)
-            own = ((found[:, :2] >= (left, top)) & (found[:, :2] < (right, bottom))).all(axis=1)
-            best = np.flatnonzero(own)[_distinct(found[own], confidence[own])[:MOST_BOXES]]
-            boxes.append(found[best])
-            confidences.append(confidence[best])
-        found, confidence = np.concatenate(boxes), np.concatenate(confidences)
+        tiles = product(_tiles(height, self._height), _tiles(width, self._width))
+        parts = side_by_side([partial(self._own_boxes, picture, *tile) for tile in tiles])
+        found, confidence = map(np.concatenate, zip(*parts, strict=True))
         best = _distinct(found, confidence)
         return _peaked_map(found[best], confidence[best], height, width)
+
+    def _own_boxes(self, picture: NDArray, down: Span, across: Span) -> tuple[NDArray, NDArray]:
+        """Return the best boxes in the trusted part of one tile, in the picture's pixels."""
+        (y, top, bottom), (x, left, right) = down, across
+        found, confidence = self._boxes(picture[y : y + self._height, x : x + self._width])
+        found[:, :2] += (x, y)
+        own = ((found[:, :2] >= (left, top)) & (found[:, :2] < (right, bottom))).all(axis=1)
+        best = np.flatnonzero(own)[_distinct(found[own], confidence[own])[:MOST_BOXES]]
+        return found[best], confidence[best]
 
     def _run(self, tile: NDArray) -> NDArray:
         below, beside = self._height - tile.shape[0], self._width - tile.shape[1]
@@ -136,7 +141,7 @@ def _are_shares(values: NDArray) -> bool:
     return bool(((values >= -1e-3) & (values <= 1.001)).all())
 
 
-def _tiles(length: int, side: int) -> list[tuple[int, float, float]]:
+def _tiles(length: int, side: int) -> list[Span]:
     """Return each tile's start, and the span in which a centre is far enough from its cut edges to trust."""
     overlap = min(2 * TARGET_PX, side // 2)
     starts = [*range(0, length - side, side - overlap), max(length - side, 0)]

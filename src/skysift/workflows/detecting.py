@@ -99,8 +99,11 @@ def detect_peaks(
         trained = sensor.detector if isinstance(sensor.detector, Trained) else None
         own_m = trained.native_resolution_m if trained else sensor.detector.resolution_m
         resolution_m = photo.tagged_resolution_m or (gsd_cm / 100 if gsd_cm else own_m)
-        scaled = sensor.scaled(picture, resolution_m)
-        at_px, scores = peaks_of(sensor.working, scaled, trained.target_size_m if trained else sensor.size_m)
+        scaled, size_m = (
+            sensor.scaled(picture, resolution_m),
+            trained.target_size_m if trained else sensor.size_m,
+        )
+        at_px, scores = peaks_of(sensor.working(resolution_m), scaled, size_m)
         at_px = at_px * np.divide((photo.tags.width, photo.tags.height), scaled.shape[1::-1])
         return Peaks(photo.path, at_px, scores, resolution_m, trained.threshold if trained else None)
 

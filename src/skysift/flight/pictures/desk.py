@@ -18,7 +18,6 @@ class Desk:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._worker = ThreadPoolExecutor(1, "frames")
-        self.beside = ThreadPoolExecutor(1, "frames beside")  # the second core, for the work to use
         self._job: tuple[Future, Callable[[Any], None]] | None = None
         self._line: dict[Hashable, float] = {}
 
@@ -45,7 +44,7 @@ class Desk:
             then(future.result())
 
     def close(self) -> None:
-        with self._worker, self.beside:
+        with self._worker:
             while self._job:  # what follows from one job may be another
                 wait([self._job[0]])
                 self.collect()

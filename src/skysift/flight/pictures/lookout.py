@@ -1,7 +1,6 @@
 """The eyes of a flight, and the chart that they share."""
 
 import math
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift.detect.choice import Sensors
-from skysift.detect.network import on_threads
 from skysift.errors import PhotoError
 from skysift.flight.cameras.posing import Posed
 from skysift.flight.cameras.source import FrameSource, Picture, whole
@@ -33,7 +31,6 @@ from skysift.search.stored.detectors import sensors_of
 from skysift.search.stored.records import Frame, Settings
 from skysift.search.stored.store import Store
 
-MOST_THREADS = 4
 USUAL_LENS = Lens.pinhole(1920, 1080, 1300.0)  # until a camera's first picture
 
 
@@ -63,13 +60,12 @@ class Lookout:
         ledger = Ledger(settings, grid, prior, heights_m, [USUAL_LENS] * len(sources))
         self.chart, self.eyes = ledger.chart, list[PictureEye]()
         for drone, (source, vehicle) in enumerate(zip(sources, vehicles, strict=True), 1):
-            with on_threads(min(os.cpu_count() or 1, MOST_THREADS)):
-                sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
-                _rehearse(sensors, settings, self._desk)
+            sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
+            _rehearse(sensors, settings)
             feed = Feed(
                 source, vehicle, clock, settings.projection, terrain, polarity is not None, must_look_down
             )
-            reader = Reader(sensors, settings.target.size_m, terrain, ledger.fine, self._desk.beside)
+            reader = Reader(sensors, settings.target.size_m, terrain, ledger.fine)
             self.eyes.append(PictureEye(drone, feed, reader, ledger, shelf, self._desk, clock))
 
     def __enter__(self) -> Self:
@@ -79,7 +75,7 @@ class Lookout:
         self._desk.close()
 
 
-def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
+def _rehearse(sensors: Sensors, settings: Settings) -> None:
     """Take drawn frames through every step, in colour and in thermal, so that nothing loads or compiles in the air."""
     size_m, lens = settings.target.size_m, Lens.pinhole(320, 240, 320.0)
     height_m, cell_m = 10 * size_m, settings.target.cell_m
@@ -90,7 +86,7 @@ def _rehearse(sensors: Sensors, settings: Settings, desk: Desk) -> None:
     )
     ledger = Ledger(settings, grid, np.full(grid.size, 1e-3), (height_m, 2 * height_m), [lens])
     for thermal in (False, True):
-        reader = Reader(sensors, size_m, Terrain.flat(), ledger.fine, desk.beside)
+        reader = Reader(sensors, size_m, Terrain.flat(), ledger.fine)
         tags = Tags(lens.width, lens.height, thermal=thermal)
         for top in (60, 30, 0):
             pixels = ground[top : top + lens.height, :, [1, 1, 1] if thermal else [0, 1, 2]].copy()

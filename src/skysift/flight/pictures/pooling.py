@@ -50,7 +50,8 @@ class Pooling:
             standouts.setdefault(
                 cell, (look.peak_score[peak], float(look.placement.camera.resolution_m(place_m)))
             )
-            scores[np.linalg.norm(centres_m - place_m[:2], axis=1) < spill_m] = ground
+            row = np.flatnonzero(np.abs(centres_m[:, 1] - place_m[1]) < spill_m)
+            scores[row[np.linalg.norm(centres_m[row] - place_m[:2], axis=1) < spill_m]] = ground
             is_news |= is_first
         pooled = self._best_in_cells(centres_m, scores, look.resolution_m) | standouts
         pooled.pop(-1, None)  # off the chart
@@ -71,9 +72,11 @@ class Pooling:
         )
         best = np.full(len(cells), -np.inf)
         np.maximum.at(best, index, scores)
-        rows = zip(cells.tolist(), counts, best, np.bincount(index, resolution_m) / counts, strict=True)
-        half = (self._grid.cell_m / self._fine.cell_m) ** 2 / 2
-        return {cell: (score, mean_m) for cell, count, score, mean_m in rows if count >= half}
+        seen = counts >= (self._grid.cell_m / self._fine.cell_m) ** 2 / 2
+        rows = zip(
+            best[seen].tolist(), (np.bincount(index, resolution_m) / counts)[seen].tolist(), strict=True
+        )
+        return dict(zip(cells[seen].tolist(), rows, strict=True))
 
     def _cell_of(self, place_m: NDArray, strength: float, reach_m: float) -> tuple[int, bool]:
         """Return a standout's cell, and whether it is striking and has never been so before."""

@@ -1,14 +1,15 @@
-"""One drone's frames through the detector and registration, on two cores."""
+"""One drone's frames through the detector and registration, on several cores."""
 
 import math
+import os
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.detect.choice import Sensors
+from skysift.detect.cores import on_cores, side_by_side
 from skysift.detect.polarity import PREVIEWED, to_preview
 from skysift.errors import PhotoError
 from skysift.flight.cameras.posing import Posed
@@ -23,6 +24,7 @@ from skysift.search.frames.reading import Opened, Scored, typical_resolution_m
 from skysift.search.stored.pictures import Map
 from skysift.search.stored.records import Cover, Detection, Frame
 
+MOST_CORES = 4
 _NOTHING = Map.of(np.zeros((1, 1)), 0.0, 1.0)
 OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, from all of its frames
 
@@ -31,14 +33,12 @@ OPEN_GROUND = Cover(_NOTHING, _NOTHING)  # canopy is measured after the flight, 
 class Read:
     shot: Shot
     look: Look | None  # without planted figures; None if the frame could not be placed yet
-    with_figures: Callable[[], tuple[Scored, Look | None]]  # waits a moment for them
+    with_figures: Callable[[], tuple[Scored, Look | None]]  # plants them, which the map need not wait for
 
 
 class Reader:
-    def __init__(
-        self, sensors: Sensors, size_m: float, terrain: Terrain, fine: Grid, beside: Executor
-    ) -> None:
-        self._sensors, self._size_m, self._fine, self._beside = sensors, size_m, fine, beside
+    def __init__(self, sensors: Sensors, size_m: float, terrain: Terrain, fine: Grid) -> None:
+        self._sensors, self._size_m, self._fine = sensors, size_m, fine
         self.tracker = Tracker(terrain)
         self._previews: list[tuple[NDArray, bool | None]] = []
 
@@ -55,9 +55,8 @@ class Reader:
         def place() -> tuple[Shot, Placement | str]:
             return self.tracker.place(camera, opened.features())
 
-        placing, scores = self._beside.submit(place), opened.score()
-        shot, placement = placing.result()
-        planting = self._beside.submit(opened.plant)  # the map need not wait for it
+        with on_cores(min(os.cpu_count() or 1, MOST_CORES)):
+            scores, (shot, placement) = side_by_side([opened.score, place])
         scored = opened.scored(scores, np.empty((0, 3)), shot.features)
 
         def look_at(detection: Detection) -> Look | None:
@@ -66,7 +65,7 @@ class Reader:
             return take_look(0, scored.frame, detection, OPEN_GROUND, placement, terrain, self._fine)
 
         def with_figures() -> tuple[Scored, Look | None]:
-            detection = replace(scored.detection, planted=planting.result())
+            detection = replace(scored.detection, planted=opened.plant())
             return replace(scored, detection=detection), look_at(detection)
 
         return Read(shot, look_at(scored.detection), with_figures)
