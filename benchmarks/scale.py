@@ -7,32 +7,54 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import count
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 from scipy.spatial import KDTree
 
 from benchmarks.scale_flights import LARGE, PLANE, SMALL, people_m, render, tenth
 from skysift import Search
 from skysift.geo.grid import Grid
-from skysift.search.scan import Request
 from skysift.search.stored.records import Ground
-from skysift.workflows.scanning import scan_and_report
 
 SURVEYS = {"large": LARGE, "small": SMALL}
 NEAR_M = 4.0  # the tags' bias is 1.2 m
 
 
+@dataclass(frozen=True)
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_gb: float
+
+
 def command(photos, search, options):
-    """Return the CPU seconds and the peak gigabytes of a scan, start-up and report included."""
+    """Return the cost of a scan, with start-up and report. Memory is summed over its processes, every 50 ms."""
     line = [sys.executable, "-m", "skysift", "scan", photos, "-o", search, *options]
-    _, status, used = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
+    started, peak, ended = time.perf_counter(), [0], threading.Event()
+    scan = psutil.Popen(line, stdout=subprocess.DEVNULL)
+
+    def watch():
+        family, looks = [scan], count()
+        while not ended.wait(0.05):
+            with suppress(psutil.Error):
+                if next(looks) % 20 == 0:
+                    family = [scan, *scan.children()]
+                peak[0] = max(peak[0], sum(each.memory_info().rss for each in family))
+
+    threading.Thread(target=watch).start()
+    _, status, used = os.wait4(scan.pid, 0)
+    ended.set()
     assert status == 0
-    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6
+    return Cost(time.perf_counter() - started, used.ru_utime + used.ru_stime, peak[0] / 1e9)
 
 
 def judge(search):
@@ -59,16 +81,15 @@ def sizes(name, folder, options):
     for label, flight in ((f"{name}-tenth", tenth(survey)), (name, survey)):
         render(folder / label, flight)
         shutil.rmtree(search := folder / f"{label}-search", ignore_errors=True)
-        count, (cpu_s, peak_gb) = (
-            flight.lanes * flight.frames_per_lane,
-            command(folder / label, search, options),
+        photos, cost = flight.lanes * flight.frames_per_lane, command(folder / label, search, options)
+        each_s.append(cost.cpu_s / photos)
+        print(
+            f"{photos:,} photos: {1000 * each_s[-1]:.0f} ms of CPU each, {cost.peak_gb:.2f} GB; {judge(search)}"
         )
-        each_s.append(cpu_s / count)
-        print(f"{count:,} photos: {1000 * each_s[-1]:.0f} ms of CPU each, {peak_gb:.2f} GB; {judge(search)}")
     print(f"Time for each photo: {each_s[1] / each_s[0]:.2f} times that of the tenth")
     render(folder / f"{name}-later", later_flight(survey))
     shutil.rmtree(alone := folder / f"{name}-later-search", ignore_errors=True)
-    alone_s, added_s = (command(folder / f"{name}-later", into, options)[0] for into in (alone, search))
+    alone_s, added_s = (command(folder / f"{name}-later", into, options).cpu_s for into in (alone, search))
     print(
         f"A later flight of 200 photos: {alone_s:.0f} s alone, and {added_s:.0f} s added to the large search"
     )
@@ -78,32 +99,22 @@ def later_flight(survey):
     return replace(survey, lanes=10, frames_per_lane=20, start=survey.start + timedelta(days=1), seed=1)
 
 
-def cores(folder):
-    """Wall-clock time, so nothing else may run. Start-up is left out, as in a scan of thousands."""
-
-    def scan_s(photos, workers, **choices):
-        with tempfile.TemporaryDirectory() as search:
-            started = time.perf_counter()
-            scan_and_report(Request(photos, **choices), Path(search), workers)
-            return time.perf_counter() - started
-
-    for name, shape, choices in (
-        ("large", (3, 8), {}),
-        ("small", (6, 20), {"detector": "anomaly", "mode": "fast"}),
-    ):
-        render(folder / f"{name}-few", replace(SURVEYS[name], lanes=shape[0], frames_per_lane=shape[1]))
-        photos = sorted((folder / f"{name}-few").iterdir())
-        scan_s(photos[:3], 2, **choices)
-        one_s, two_s = (scan_s(photos, workers, **choices) for workers in (1, 2))
+def cores(folder, options):
+    """Wall-clock time, so nothing else may run."""
+    for name, lanes, frames in (("large", 4, 10), ("small", 12, 25)):
+        render(photos := folder / f"{name}-few", replace(SURVEYS[name], lanes=lanes, frames_per_lane=frames))
+        with tempfile.TemporaryDirectory() as scratch:
+            searches = [Path(scratch, workers) for workers in "12"]
+            one, two = (command(photos, s, [*options, "--workers", s.name]) for s in searches)
+            assert len({(search / "candidates.csv").read_bytes() for search in searches}) == 1
         print(
-            f"{len(photos)} {name} photos: {one_s:.1f} s on one core, {two_s:.1f} s on two: {one_s / two_s:.2f}x"
+            f"{lanes * frames} {name} photos: {one.wall_s:.1f} s with one worker ({one.cpu_s:.1f} s of CPU), "
+            f"{two.wall_s:.1f} s with two ({two.cpu_s:.1f}): {one.wall_s / two.wall_s:.2f}x"
         )
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options are passed to the scans of a size."
-    )
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options are passed to the scans.")
     parser.add_argument("what", nargs="?", choices=["cores", *SURVEYS], default="cores")
     parser.add_argument(
         "--folder", type=Path, help="keeps the photos for the next run; 17 GB for the large ones"
@@ -113,7 +124,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = chosen.folder or Path(scratch)
         if chosen.what == "cores":
-            cores(folder)
+            cores(folder, options)
         else:
             sizes(chosen.what, folder, options)
 

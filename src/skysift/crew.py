@@ -53,6 +53,14 @@ class Crew:
         results = chain.from_iterable(self._run(self.shared(partial(_each, work), len(frames)), batches))
         return self._counted(stage, results, len(frames))
 
+    def both(self, first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
+        """Return the results of two jobs, which run side by side if there are two workers."""
+        if self.workers == 1:
+            return first(), second()
+        with ThreadPoolExecutor(1) as pool:
+            other = pool.submit(second)
+            return first(), other.result()
+
     def report(self, stage: str, done: int, total: int) -> None:
         if self.progress:
             self.progress(stage, done, total)

@@ -4,20 +4,25 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from drawn import LATER, MEADOW, PERSON, SMALL, away_m, candidate_at, flown, repainted, scanned
+from drawn import EMPTY, LATER, MEADOW, PERSON, SMALL, away_m, candidate_at, flown, repainted, scanned
 from PIL import Image
 
 from skysift import Search
-from skysift.crew import Crew
 from skysift.detect.target import Target
 from skysift.errors import InputError, SearchError
 from skysift.search.frames.intake import Corrections
+from skysift.search.frames.tracks import Track
 from skysift.search.scan import Request, scan
+from skysift.search.stored.practice import DEMO_PHOTOS
+from skysift.search.stored.store import Store
 from skysift.synth.flight import render_flight
+from skysift.workflows.cores import all_cores
 
 ONE = replace(SMALL, lanes=1, frames_per_lane=1)
 
@@ -99,10 +104,44 @@ scan(Request([photos], detector="anomaly"), folder, Crew(2, die))
     same(assessment, search.assess())
 
 
-def test_two_workers_give_what_one_does(meadow, search, tmp_path):
-    scan(Request(meadow.photos, detector="anomaly"), tmp_path / "two", Crew(2))
+def test_a_worker_process_gives_what_one_thread_does(meadow, search, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise AssertionError("this was for the other process")
+
+    with all_cores(2, None) as crew:
+        for name in (
+            "frames.readers.read_frame",
+            "evidence.covering.find_canopy",
+            "evidence.looks.take_look",
+        ):
+            monkeypatch.setattr(f"skysift.search.{name}", refuse)
+        idle = crew.processes._idle  # each job is made to wait for the process
+        crew.processes._idle = SimpleNamespace(get_nowait=partial(idle.get, timeout=300), put=idle.put)
+        crew.processes.start()
+        scan(Request(meadow.photos, detector="anomaly"), tmp_path / "two", crew)
     with Search.open(tmp_path / "two") as two:
-        same(two.assess(), search.assess())
+        stored = (
+            "SELECT * FROM records WHERE kind IN ('Detection', 'Cover', 'Ground', 'Evidence') ORDER BY 1, 2"
+        )
+        assert two.store.query(stored) == search.store.query(stored)
+
+
+def test_a_later_scan_reads_no_earlier_frame_but_those_at_the_ends(search, tmp_path, monkeypatch):
+    later = render_flight(
+        tmp_path / "later", EMPTY, replace(LATER, lanes=1, frames_per_lane=2, centre_m=(0, 150))
+    )
+    track, read, find = search.store.get(Track, 1), set(), Store.find_bytes
+    monkeypatch.setattr(Store, "find_bytes", lambda *asked: read.add(asked[1:]) or find(*asked))
+    monkeypatch.setattr(Store, "all", lambda s, kind: {n: s.get(kind, n) for n in s.numbers(kind)})
+    scan(Request(later.photos, detector="anomaly"), search.folder)
+    earlier = {number for kind, number in read if kind in ("Frame", "Features", "Pictures") and number <= 8}
+    assert earlier <= {*track.outermost, 1, 8} != set(range(1, 9))
+
+
+def test_real_photos_are_kept_out_of_the_demo(data, search_folder):
+    (search_folder / DEMO_PHOTOS).mkdir()
+    with pytest.raises(SearchError, match="holds the demo"):
+        scanned(search_folder, min((data / "flights" / "brighton").rglob("*.JPG")))
 
 
 def test_nothing_usable_leaves_no_search(tmp_path):

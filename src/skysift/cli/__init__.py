@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `--help` returns at once.
 """
 
+import atexit
+import gc
 import io
 import sys
 
@@ -12,6 +14,7 @@ from skysift.errors import SkysiftError
 def main() -> None:
     from skysift.cli.app import app
 
+    atexit.register(gc.freeze)  # or leaving takes a third of a second, to collect Numba's objects
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows has a code page, which lacks most names
             stream.reconfigure(errors="backslashreplace")

@@ -71,33 +71,41 @@ def measure_relief(
     ground = terrain.ground_from_pixels(camera, camera.lens.lattice(LATTICE))
     best, height, votes = np.zeros((3, own.shape[0] // 2, own.shape[1] // 2), np.float32)
     overlapped = np.zeros(best.shape, bool)
+    band = np.array([lift(camera, ground, height_m) for height_m in (LOWEST_M, HIGHEST_M)])
+    energy = _window_mean(own * own)
     for other, picture in partners:
-        other = other.resized(*picture.shape[::-1])
-        ends = (
-            np.array([other.pixels_from_points(lift(camera, ground, h)) for h in (LOWEST_M, HIGHEST_M)]) - 0.5
-        )
+        ends = other.pixels_from_points(band)
         inside = other.lens.contains(ends).all(axis=0)
         if not inside.any():
             continue
+        ends = ends * picture.shape[::-1] / (other.lens.width, other.lens.height) - 0.5
         steps = int(np.clip(np.median(np.linalg.norm(ends[1] - ends[0], axis=1)[inside]), 6, 16)) + 1
-        low, high = (enlarge_lattice(np.nan_to_num(end, nan=-1e4), own.shape) for end in ends)
-        middle = (low[1::2, 1::2] + high[1::2, 1::2]) / 2
+        ends = np.nan_to_num(ends, nan=-1e4)
+        middle = enlarge_lattice(ends.mean(axis=0), best.shape)
         covered = cv2.inRange(middle, (3, 3), (picture.shape[1] - 4, picture.shape[0] - 4))
         if not covered.any():
             continue
         half, full = _windows(covered)
-        mine, low, high, counts = own[full], low[full], high[full], (covered[half] > 0).astype(np.float32)
-        energy = _window_mean(mine * mine)
-        for share in np.linspace(0, 1, steps).tolist():
-            moved = cv2.remap(
-                picture, cv2.addWeighted(low, 1 - share, high, share, 0), None, cv2.INTER_LINEAR
-            )
-            agreement = _window_mean(mine * moved) / np.sqrt(_window_mean(moved * moved) * energy + 0.01)
-            agreement *= counts
-            np.maximum(best[half], agreement, out=best[half])
-            vote = np.square(np.square(np.square(np.maximum(agreement - 0.3, 0.01))))
-            votes[half] += vote
-            height[half] += vote * (LOWEST_M + share * (HIGHEST_M - LOWEST_M))
+        source, step = (
+            np.ascontiguousarray(enlarge_lattice(values, own.shape)[full])
+            for values in (ends[0], (ends[1] - ends[0]) / (steps - 1))
+        )
+        mine, mine_energy, counts = own[full].copy(), energy[half].copy(), covered[half] / np.float32(255)
+        sums = np.zeros(
+            (3, *counts.shape), np.float32
+        )  # the best agreement, the votes, and those times height
+        for height_m in np.linspace(LOWEST_M, HIGHEST_M, steps).tolist():
+            moved = cv2.remap(picture, source, None, cv2.INTER_LINEAR)
+            source += step
+            agreement = _window_mean(mine * moved) * counts
+            agreement /= np.sqrt(_window_mean(np.square(moved, out=moved)) * mine_energy + 0.01)
+            np.maximum(sums[0], agreement, out=sums[0])
+            vote = cv2.pow(cv2.max(agreement - 0.3, 0.01), 8)
+            sums[1] += vote
+            cv2.scaleAdd(vote, height_m, sums[2], sums[2])
+        np.maximum(best[half], sums[0], out=best[half])
+        votes[half] += sums[1]
+        height[half] += sums[2]
         overlapped |= covered > 0
     height = cv2.medianBlur(np.where(best > SURE, height / (votes + 1e-20), np.float32(0)), 3)
     return Relief(height, np.where(overlapped, best, np.nan))

@@ -6,6 +6,7 @@ No transaction is open while anything is worked out, since a reviewer's verdict 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from skysift.search.evidence.folding import fold_flight
 from skysift.search.evidence.looks import RESCALE_BEYOND
 from skysift.search.evidence.placing import place_flight
 from skysift.search.evidence.scored import SCORES, fuse_scores
+from skysift.search.flights import Roster
 from skysift.search.frames.reading import typical_resolution_m
 from skysift.search.frames.sorties import assign_flights
 from skysift.search.review.drawing import draw_flight
@@ -74,6 +76,7 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
 def _finish_flight(
     store: Store, flight: int, projection: Projection, crew: Crew, reread: Reread | None
 ) -> None:
+    store.put(Roster.of(store, flight), flight)
     if (settings := store.get(Settings)).detector == SCORES:
         exact, evidence, performance = fuse_scores(store, flight, settings.top)
         store.put(exact, flight)
@@ -84,7 +87,7 @@ def _finish_flight(
         ground = place_flight(store, flight, frames, store.find(Survey, flight) or Survey(), projection, crew)
         keep_ground(store, flight, ground, crew)
     if reread:
-        reread(at_true_scale(store, ground), ground)
+        reread(at_true_scale(store, ground, crew), ground)
     _fuse(store, flight, ground, crew)
 
 
@@ -94,11 +97,12 @@ def keep_ground(store: Store, flight: int, ground: Ground, crew: Crew) -> None:
     store.put(ground, flight)
 
 
-def at_true_scale(store: Store, ground: Ground) -> dict[int, Frame]:
+def at_true_scale(store: Store, ground: Ground, crew: Crew) -> dict[int, Frame]:
     """Return the frames whose scale the tags gave wrongly, as they do over a hillside, with the true one."""
-    frames = {}
-    for number, placement in ground.placed.items():
-        frame, resolution_m = store.get(Frame, number), typical_resolution_m(placement.camera, ground.terrain)
+    frames, cameras = {}, [placement.camera for placement in ground.placed.values()]
+    true_m = crew.quiet.spread("", partial(typical_resolution_m, terrain=ground.terrain), cameras, 32)
+    for number, resolution_m in zip(ground.placed, true_m, strict=True):
+        frame = store.get(Frame, number)
         if abs(math.log(resolution_m / frame.resolution_m)) > math.log(RESCALE_BEYOND):
             frames[number] = replace(frame, resolution_m=resolution_m)
     return frames

@@ -111,7 +111,6 @@ class _Scan:
         frames = self._screen(photos, videos)
         if not frames and not self.shelf.met:
             raise NothingUsable(self.skipped)
-        refuse_real(self.store.folder, frames)
         projection, assumptions = self._check(frames)
         if not self.tracks:
             self._save_choices(assumptions)
@@ -148,6 +147,7 @@ class _Scan:
                     frames.append(frame)
                 else:
                     self._skip(path, label, frame)
+        refuse_real(self.store.folder, frames)
         strays = find_strays(frames, np.concatenate([np.empty((0, 2)), *(t.lat_lon for t in self.tracks)]))
         self.skipped |= {frames[index].label: reason for index, reason in strays.items()}
         return with_courses([frame for index, frame in enumerate(frames) if index not in strays])
@@ -244,7 +244,7 @@ class _Scan:
     def _reopen_if_out_of_scale(self, flight: int) -> None:
         """A flight may have been finished without its photos, which are now at hand to be scored again."""
         ground = self.store.find(Ground, flight)
-        if ground and not self.shelf.at_hand.keys().isdisjoint(at_true_scale(self.store, ground)):
+        if ground and not self.shelf.at_hand.keys().isdisjoint(at_true_scale(self.store, ground, self.crew)):
             self.store.drop(Evidence, flight)
             self.store.drop(Unplaced, flight)
 

@@ -44,13 +44,15 @@ class Fused:
         target = calibration.target_over(empty, self.planted) if calibration else self.planted.fit(empty)
         self.model = ObservationModel(empty, target, ROBUST)
         self.belief = self._fused(self.matched, settings.fusion)
+        # Read now: a belief works them out when asked, and `sightings` may run beside `from_below`.
+        self._log_ratio, self._views = self.belief.log_ratio, self.belief.looks
 
     def sightings(self) -> list[Sighting]:
         finder, most = (
             Finder(self.looks, self.model, self.grid, self.settings.target.size_m),
             self.settings.top + SPARE,
         )
-        finder.add_fused(self.belief.log_ratio, self.belief.looks, LOG_ALERT, most)
+        finder.add_fused(self._log_ratio, self._views, LOG_ALERT, most)
         finder.add_loose(LOG_ALERT, most, errors_apart(self.looks[0].detector))
         return finder.sightings(LOG_ALERT)
 

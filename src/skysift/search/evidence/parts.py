@@ -59,9 +59,9 @@ class Fusing:
         looks = take_looks(frames, self.terrain, piece.around.finer(self.merged), crew)
         too_small = {look.frame for look in looks if len(look.cells) < FEWEST_CELLS}
         looks = [look for look in looks if look.frame not in too_small]
-        return self._part(piece, looks) if looks else None, too_small
+        return self._part(piece, looks, crew) if looks else None, too_small
 
-    def _part(self, piece: Piece, looks: Sequence[Look]) -> Part:
+    def _part(self, piece: Piece, looks: Sequence[Look], crew: Crew) -> Part:
         grid, test_score = piece.around.finer(self.merged), self.test_score
         known_cells = {index: grid.cells_at(self.known[index][1]) for index in self.known_in(piece)}
         if test_score is None:
@@ -80,16 +80,20 @@ class Fusing:
             ratio, pod, in_view = fused.from_below(level_m)
             return on_core(kept * trust * (1 - ratio), kept * trust * pod, in_view)
 
-        cells = np.concatenate([look.cells for look in looks])
-        count = np.bincount(cells, minlength=grid.size)
-        crowns = np.bincount(cells, np.concatenate([look.canopy for look in looks]), grid.size)
-        # A crown leans across the ground from frame to frame; what is hidden in most frames is under it.
-        crowns = np.clip((crowns / np.maximum(count, 1) - 0.15) / 0.55, 0, 1)
+        def maps() -> tuple[NDArray, NDArray]:
+            cells = np.concatenate([look.cells for look in looks])
+            count = np.bincount(cells, minlength=grid.size)
+            crowns = np.bincount(cells, np.concatenate([look.canopy for look in looks]), grid.size)
+            # A crown leans across the ground from frame to frame; what is hidden in most frames is under it.
+            crowns = np.clip((crowns / np.maximum(count, 1) - 0.15) / 0.55, 0, 1)
+            return np.array([below(level_m) for level_m in self.levels_m]), on_core(count > 0, crowns, count)
+
+        sightings, (by_level, overall) = crew.both(fused.sightings, maps)
         return Part(
             piece.core,
-            np.array([below(level_m) for level_m in self.levels_m]),
-            on_core(count > 0, crowns, count),
-            list(filter(piece.holds, joined(fused.sightings(), looks[0].detector))),
+            by_level,
+            overall,
+            list(filter(piece.holds, joined(sightings, looks[0].detector))),
             {index: [k.frame for k in looks if cell in k.cells] for index, cell in known_cells.items()},
             test_score,
             fused.model,

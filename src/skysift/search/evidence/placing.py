@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.crew import Crew
 from skysift.geo.projection import Projection
+from skysift.geo.terrain import Terrain
 from skysift.ingest.photo import lens_of
 from skysift.register.anchors import Earlier
 from skysift.register.features import NO_FEATURES, Features
 from skysift.register.flight import register
 from skysift.register.pairs import width_m
-from skysift.register.shots import Shot
+from skysift.register.shots import Placement, Shot
 from skysift.search.frames.reading import typical_resolution_m
 from skysift.search.frames.screening import in_time_order
 from skysift.search.stored.placements import Placements
@@ -38,18 +40,20 @@ def place_flight(
         earlier,
         features=lambda i: store.get(Features, numbers[order[i]]),
     )
-    placements = [
-        "it shows no ground near enough to search"
-        if not isinstance(p, str) and math.isnan(typical_resolution_m(p.camera, registration.terrain))
-        else p
-        for p in registration.placements
-    ]
+    check = partial(_with_ground_in_view, registration.terrain)
+    placements = crew.quiet.spread("", check, registration.placements, 32)
     return Ground(
         [numbers[i] for i in order],
         Placements.of(placements),
         registration.terrain,
         before if registration.anchored else None,
     )
+
+
+def _with_ground_in_view(terrain: Terrain, placement: Placement | str) -> Placement | str:
+    if isinstance(placement, str) or not math.isnan(typical_resolution_m(placement.camera, terrain)):
+        return placement
+    return "it shows no ground near enough to search"
 
 
 def _most_overlapped(

@@ -1,0 +1,51 @@
+"""Worker processes: they do the work, their faults lose nothing, and they end with their parent."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+from functools import partial
+from operator import truediv
+
+import pytest
+
+from skysift.processes import Processes
+
+
+@pytest.fixture
+def processes():
+    with closing(Processes(1, "builtins:int")) as started:
+        started.start()
+        while started.run(os.getpid) == os.getpid():
+            pass
+        yield started
+
+
+def test_work_is_done_there_and_its_errors_are_raised_here(processes):
+    child, sixth = processes.run(os.getpid), partial(truediv, 6)
+    assert [processes.run(sixth, by) for by in (2, 3)] == [3, 2]
+    with pytest.raises(ZeroDivisionError):
+        processes.run(sixth, 0)
+    processes.run(partial(print, flush=True), "a library's chatter")
+    assert processes.run(os.getpid) == child
+
+
+def test_the_job_of_a_process_that_died_is_done_here(processes):
+    os.kill(processes.run(os.getpid), 9)
+    assert [processes.run(os.getpid) for _ in range(2)] == [os.getpid()] * 2
+
+
+def test_a_busy_process_ends_when_its_parent_is_killed():
+    program = """
+import os
+from skysift.processes import Processes
+processes = Processes(1, "builtins:int")
+processes.start()
+while processes.run(os.getpid) == os.getpid():
+    pass
+processes.run(exec, "import sys, time; print('busy', file=sys.stderr, flush=True); time.sleep(600)")
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as parent:
+        assert parent.stderr.readline().strip() == b"busy"
+        parent.kill()
+        assert parent.communicate(timeout=120)[1] == b""  # the pipe ends only when the child has too
