@@ -142,3 +142,16 @@ def test_unusable_files_are_named(dem, tmp_path):
     for name, cause in (("plain", "no coordinate"), ("vrt", "not a"), ("cut", "not a"), ("gone", "no such")):
         with pytest.raises(InputError, match=rf"{name}\.tif: {cause}"):
             read_raster(tmp_path / f"{name}.tif")
+
+
+def test_a_fine_model_read_in_blocks_keeps_every_mast_pit_and_void(dem, monkeypatch):
+    heights = np.random.default_rng(0).uniform(900, 1000, (200, 200)).astype(np.float32)
+    heights[100, 50] = -9999
+    monkeypatch.setattr(rasters, "_STRIP_PIXELS", 5000)
+    lowest, highest = rasters.read_height_bounds(
+        dem(pixel=1.0, edit=lambda _: heights), (PLANE, BOUNDS), 4000
+    )
+    blocks = np.pad(np.where(heights < 0, np.nan, heights), (0, 1), "edge").reshape(67, 3, 67, 3)
+    assert_array_equal(lowest.values, blocks.min(axis=(1, 3)))
+    assert_array_equal(highest.values, blocks.max(axis=(1, 3)))
+    assert highest.pixel_m(PLANE) == pytest.approx((3, 3), rel=0.01)

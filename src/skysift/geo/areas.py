@@ -15,7 +15,7 @@ from rasterio.features import rasterize
 from shapely import Geometry
 
 from skysift.errors import InputError
-from skysift.geo.drawings import Drawing, Line, read_drawings
+from skysift.geo.drawings import Drawing, Line, naming, read_drawings
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 
@@ -87,21 +87,15 @@ def edges_of(shape: Geometry) -> tuple[NDArray, NDArray]:
 
 
 def read_segments(path: Path) -> list[Segment]:
-    """Return one segment for each feature that has a polygon, in the file's order.
+    with naming(path):
+        return segments_of(read_drawings(path))
+
+
+def segments_of(drawings: list[Drawing]) -> list[Segment]:
+    """Return one segment for each feature that has a polygon, in their order. Call it under `naming`.
 
     In a file without polygons, as every GPX is, the lines that close stand for them.
     """
-    try:
-        return _segments(read_drawings(path))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}.") from None
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
-        raise InputError(f"{path}: a feature or its coordinates are malformed.") from None
-
-
-def _segments(drawings: list[Drawing]) -> list[Segment]:
     chosen = [drawing for drawing in drawings if drawing.polygons]
     if not chosen:
         closed = [drawing for drawing in drawings if _loops(drawing.lines)]
@@ -167,7 +161,7 @@ def _shape(polygons: list[list], name: str) -> Geometry:
     for rings in polygons:
         shell, *holes = (_ring(ring, near_lon, name) for ring in rings)
         parts.append(shell.difference(shapely.union_all(holes)) if holes else shell)
-    shape = shapely.union_all(parts)
+    shape = parts[0] if len(parts) == 1 else shapely.union_all(parts)
     if shape.is_empty:
         raise InputError(f"segment {name} has no area outside its holes")
     return shape

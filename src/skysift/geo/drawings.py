@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,21 @@ class Drawing:
         return sum(map(len, self.lines)) + sum(len(ring) for rings in self.polygons for ring in rings)
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn whatever is wrong with a file or its features into an `InputError` that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}.") from None
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        raise InputError(f"{path}: a feature or its coordinates are malformed.") from None
+
+
 def read_drawings(path: Path) -> list[Drawing]:
-    """Read a file by its ending. The message of an `InputError` is the cause alone."""
+    """Read a file by its ending. Call it under `naming`."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"larger than the limit of {MAX_BYTES // 10**6} MB")
     ending, drawings, vertices = path.suffix.lower(), [], 0

@@ -3,8 +3,9 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -35,6 +36,7 @@ _METRES_IN = {
 }
 # Naming the driver keeps out formats such as VRT, which can point at other files and at URLs.
 _DRIVERS = {".hgt": "SRTMHGT", ".asc": "AAIGrid", **dict.fromkeys((".dt0", ".dt1", ".dt2"), "DTED")}
+_STRIP_PIXELS = 8_000_000
 _KNOTS = 33  # a change of projection is worked out on this many points a side, and interpolated
 
 Near = tuple[Projection, Bounds]
@@ -114,15 +116,39 @@ def write_parts(
 
 def read_raster(path: Path, near: Near | None = None) -> Raster:
     """Return the first band of a local GeoTIFF; with `near`, only the part about those bounds."""
-    return _read(path, near, most_pixels=None)[0]
+    with _opened(path, near) as band:
+        if (columns := band.window.width) * (rows := band.window.height) > MAX_PIXELS:
+            raise InputError(
+                f"{path}: {columns} x {rows} pixels is over the limit of {MAX_PIXELS // 10**6} million. "
+                "Crop it or make its pixels larger."
+            )
+        return band.raster(band.values(band.window), 1, 1)
+
+
+def read_height_bounds(path: Path, near: Near, pixels: int) -> tuple[Raster, Raster]:
+    """Return a DEM's lowest and highest metres in square blocks, at least so many unless it has fewer pixels.
+
+    A block with any void in it is NaN.
+    """
+    with _opened(path, near) as band:
+        left, top, width, height = band.window.flatten()
+        step = max(math.isqrt(width * height // pixels), 1)
+        rows = step * max(_STRIP_PIXELS // (width * step), 1)
+        lowest, highest = [], []
+        for first in range(0, height, rows):
+            strip = band.heights_m(Window(left, top + first, width, min(rows, height - first)))
+            lowest.append(_pooled(strip, step, np.minimum))
+            highest.append(_pooled(strip, step, np.maximum))
+        return band.raster(np.vstack(lowest), step, step), band.raster(np.vstack(highest), step, step)
 
 
 def read_terrain(path: Path, projection: Projection, bounds_m: Bounds) -> Terrain:
     """Return a DEM's heights in metres, on its own vertical datum. It must cover all of `bounds_m`."""
-    raster, unit = _read(path, (projection, bounds_m), most_pixels=4 * MAX_TERRAIN_CELLS)
-    values_m = raster.values * _metres_in(path, unit, raster.crs)
-    # Many files mark their voids with a number such as -9999 and do not say so.
-    raster = replace(raster, values=np.where((values_m > -500) & (values_m < 9000), values_m, np.nan))
+    with _opened(path, (projection, bounds_m)) as band:
+        width, height = band.window.width, band.window.height
+        step = math.ceil(math.sqrt(width * height / (4 * MAX_TERRAIN_CELLS)))
+        rows, columns = math.ceil(height / step), math.ceil(width / step)
+        raster = band.raster(band.heights_m(band.window, (rows, columns)), width / columns, height / rows)
     west, south, east, north = bounds_m
     pixel_m = raster.pixel_m(projection)
     # Half a pixel, because cells that fall between the DEM's own would round off its ridges.
@@ -140,14 +166,39 @@ def read_terrain(path: Path, projection: Projection, bounds_m: Bounds) -> Terrai
             )
         height_m = height_m[tuple(nearest)]
         for _ in range(20):
-            height_m[void] = ndimage.uniform_filter(height_m, 3 + 2 * int(cells.max() / 4), mode="nearest")[
-                void
-            ]
+            smooth_m = ndimage.uniform_filter(height_m, 3 + 2 * int(cells.max() / 4), mode="nearest")
+            height_m[void] = smooth_m[void]
     return Terrain(grid, height_m)
 
 
-def _read(path: Path, near: Near | None, most_pixels: int | None) -> tuple[Raster, str]:
-    """Return the raster, thinned to about `most_pixels` if that is given, and its band's unit."""
+@dataclass(frozen=True)
+class _Band:
+    """The part of an open file that is wanted."""
+
+    path: Path
+    file: rasterio.DatasetReader
+    crs: str
+    window: Window
+
+    def values(self, window: Window, shape: tuple[int, int] | None = None) -> NDArray:
+        band = self.file.read(1, window=window, out_shape=shape, out_dtype="float32", masked=True)
+        return band.filled(np.nan) * np.float32(self.file.scales[0]) + np.float32(self.file.offsets[0])
+
+    def heights_m(self, window: Window, shape: tuple[int, int] | None = None) -> NDArray:
+        values = self.values(window, shape)
+        heights_m = values * np.float32(_metres_in(self.path, self.file.units[0] or "", self.crs))
+        # Many files mark their voids with a number such as -9999 and do not say so.
+        return np.where((values > -9999) & (heights_m > -500) & (heights_m < 9000), heights_m, np.nan)
+
+    def raster(self, values: NDArray, across: float, down: float) -> Raster:
+        """Each of the values spans so many of the file's pixels."""
+        a, b, _, d, e, _ = self.file.transform[:6]
+        x, y = _apply(self.file.transform, self.window.col_off, self.window.row_off)
+        return Raster(values, Affine(a * across, b * down, x, d * across, e * down, y), self.crs)
+
+
+@contextmanager
+def _opened(path: Path, near: Near | None) -> Iterator[_Band]:
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     try:
@@ -164,24 +215,21 @@ def _read(path: Path, near: Near | None, most_pixels: int | None) -> tuple[Raste
             )
             if window is None:
                 raise InputError(f"{path}: no overlap with the ground that was flown.")
-            step = math.ceil(math.sqrt(window.width * window.height / most_pixels)) if most_pixels else 1
-            rows, columns = math.ceil(window.height / step), math.ceil(window.width / step)
-            if rows * columns > MAX_PIXELS:
-                raise InputError(
-                    f"{path}: {columns} x {rows} pixels is over the limit of {MAX_PIXELS // 10**6} million. "
-                    "Crop it or make its pixels larger."
-                )
-            band = file.read(1, window=window, out_shape=(rows, columns), out_dtype="float32", masked=True)
-            values = band.filled(np.nan) * np.float32(file.scales[0]) + np.float32(file.offsets[0])
-            a, b, _, d, e, _ = file.transform[:6]
-            x, y = _apply(file.transform, window.col_off, window.row_off)
-            across, down = window.width / columns, window.height / rows
-            transform = Affine(a * across, b * down, x, d * across, e * down, y)
-            return Raster(values, transform, crs), file.units[0] or ""
+            yield _Band(path, file, crs, window)
     except RasterioError:
         raise InputError(f"{path}: not a readable GeoTIFF.") from None
     except ProjError:
         raise InputError(f"{path}: its coordinate system is not tied to the Earth.") from None
+
+
+def _pooled(values: NDArray, step: int, pool: np.ufunc) -> NDArray:
+    for _ in range(2):
+        pooled = values[::step].copy()
+        for offset in range(1, step):
+            part = pooled[: len(values[offset::step])]
+            pool(part, values[offset::step], out=part)
+        values = pooled.T
+    return values
 
 
 def _metres_in(path: Path, band_unit: str, crs: str) -> float:

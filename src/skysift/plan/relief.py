@@ -16,12 +16,11 @@ from shapely import Geometry
 from skysift.errors import InputError
 from skysift.geo.grid import Bounds, Grid
 from skysift.geo.projection import Projection
-from skysift.geo.rasters import Raster, read_raster, read_terrain
+from skysift.geo.rasters import read_height_bounds
 
 CELL_M = 5.0
 MOST_CELLS = 3_000_000
-UNITS_M = 1.0, 0.3048, 0.01
-VOID_MARKS = 9999, 32767, 65535  # in files that do not declare them
+FEW_PIXELS = 1_000_000  # so many are read as they are; more may be taken in blocks half a cell wide
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +55,15 @@ class Relief:
         west, south, east, north = bounds_m
         cell_m = max(CELL_M, math.sqrt((east - west) * (north - south) / MOST_CELLS))
         grid = Grid.around(np.reshape(bounds_m, (2, 2)), cell_m, margin_m=4 * cell_m)
-        try:
-            raster = _in_metres(path, read_raster(path, (projection, grid.bounds_m)), projection)
-        except InputError as error:
-            raise InputError(str(error).replace("ground that was flown", "ground to be flown")) from None
+        ground_m, high_m, low_m = _sampled(path, grid, projection)
         launch_cell = Grid.around(launch_m[None], 0.01)
-        at_launch, highest, lowest = (float(each[0, 0]) for each in _sampled(raster, launch_cell, projection))
+        at_launch, highest, lowest = (float(each[0, 0]) for each in _sampled(path, launch_cell, projection))
         if math.isnan(highest):
             raise InputError(f"{path}: no height at the launch point.")
         if takeoff_m is not None:
             if not abs(takeoff_m - at_launch) < 50:
                 raise InputError(f"--takeoff is {takeoff_m:g} m, but {path} has {at_launch:.0f} m there.")
             at_launch = highest = lowest = takeoff_m
-        ground_m, high_m, low_m = _sampled(raster, grid, projection)
         void = np.isnan(high_m)
         if void.any():
             nearest = tuple(ndimage.distance_transform_edt(void, return_distances=False, return_indices=True))
@@ -84,9 +79,8 @@ class Relief:
 
     def cells_at(self, points_m: NDArray) -> tuple[NDArray, NDArray]:
         """Return the rows and columns under (..., 2) points."""
-        at = np.clip(self.grid.column_row(points_m), 0, (self.grid.columns - 1, self.grid.rows - 1)).astype(
-            int
-        )
+        last = self.grid.columns - 1, self.grid.rows - 1
+        at = np.clip(self.grid.column_row(points_m), 0, last).astype(int)
         return at[..., 1], at[..., 0]
 
     def cliffs(self, rise_m: float) -> Geometry:
@@ -103,29 +97,21 @@ class Relief:
         return ndimage.maximum_filter(self.high_m, 3) - ndimage.minimum_filter(self.low_m, 3)
 
 
-def _in_metres(path: Path, raster: Raster, projection: Projection) -> Raster:
-    """Return the heights with their voids kept. `read_terrain` fills voids, but one place of it gives the unit."""
-    values = np.where((raster.values > -9999) & (raster.values < 1e6), raster.values, np.nan)
-    plain = np.flatnonzero((values != 0) & (values > -500) & ~np.isin(values, VOID_MARKS))
-    if len(plain):
-        middle = plain[np.argpartition(values.ravel()[plain], len(plain) // 2)[len(plain) // 2]]
-        row, column = np.unravel_index(middle, values.shape)
-        east, north = raster.points_m(column + 0.5, row + 0.5, projection)
-        terrain = read_terrain(path, projection, (east, north, east, north))
-        raw = replace(raster, values=values).on(terrain.grid, projection)
-        ratio = np.nanmedian(terrain.height_m[raw != 0] / raw[raw != 0])
-        values = values * np.float32(min(UNITS_M, key=lambda unit_m: abs(unit_m - ratio)))
-    return replace(raster, values=np.where((values > -500) & (values < 9000), values, np.nan))
-
-
-def _sampled(raster: Raster, grid: Grid, projection: Projection) -> tuple[NDArray, NDArray, NDArray]:
+def _sampled(path: Path, grid: Grid, projection: Projection) -> tuple[NDArray, NDArray, NDArray]:
     """Return the heights at the cells' centres, and their bounds, whether pixels are read as steps or as slopes."""
-    ground_m, (column, row) = raster.on(grid, projection), raster.pixels_under(grid, projection)
-    at = np.nan_to_num([row, column], nan=-1) - 0.5
-    across = grid.cell_m * math.sqrt(2) / min(raster.pixel_m(projection))
+    try:
+        lowest, highest = read_height_bounds(
+            path, (projection, grid.bounds_m), max(4 * grid.size, FEW_PIXELS)
+        )
+    except InputError as error:
+        what = "the launch point" if grid.size < 5 else "the ground to be flown"
+        raise InputError(str(error).replace("the ground that was flown", what)) from None
+    ground_m = replace(lowest, values=(lowest.values + highest.values) / 2).on(grid, projection)
+    at = np.nan_to_num(lowest.pixels_under(grid, projection)[::-1], nan=-1) - 0.5
+    across = grid.cell_m * math.sqrt(2) / min(lowest.pixel_m(projection))
     size = 1 if across < 1 else 1 + 2 * math.ceil(across / 2)  # so that no pixel falls between the cells
     bounds = []
-    for sign in (1, -1):
+    for sign, raster in ((1, highest), (-1, lowest)):
         pooled = ndimage.maximum_filter(np.nan_to_num(sign * raster.values, nan=1e9), size)
         pixel = ndimage.map_coordinates(pooled, at, order=0, mode="nearest")
         bounds.append(sign * np.maximum(np.where(pixel < 1e8, pixel, np.nan), sign * ground_m))

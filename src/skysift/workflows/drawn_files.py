@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from skysift.errors import InputError
-from skysift.geo.areas import read_segments
-from skysift.geo.drawings import Drawing, read_drawings
+from skysift.geo.areas import segments_of
+from skysift.geo.drawings import Drawing, naming, read_drawings
 from skysift.geo.projection import Projection
 
 NEAR_M = 100_000.0  # a file with nothing this close to the launch point is of some other place
@@ -25,7 +25,9 @@ class NoFly(NamedTuple):
 def read_tracks(path: Path | None, projection: Projection) -> tuple[Geometry, ...]:
     if path is None:
         return ()
-    if not (lines := _lines_m(path, _drawings(path), projection)):
+    with naming(path):
+        lines = _lines_m(read_drawings(path), projection)
+    if not lines:
         raise InputError(f"{path}: no line near the launch point. Are latitude and longitude swapped?")
     return tuple(lines)
 
@@ -34,12 +36,14 @@ def read_no_fly(path: Path | None, projection: Projection, launch_m: NDArray) ->
     """A line, such as a power line, is a zone too, and one that closes is a zone inside as well."""
     if path is None:
         return NoFly(shapely.Polygon(), 0)
-    drawings = _drawings(path)
-    if not drawings or any(not drawing.vertices for drawing in drawings if "radius" in drawing.properties):
-        raise InputError(f"{path}: draw every zone as a polygon or a line, not as a marker.")
-    segments = read_segments(path) if any(drawing.polygons for drawing in drawings) else []
+    with naming(path):
+        drawings = read_drawings(path)
+        if not drawings or any(not each.vertices for each in drawings if "radius" in each.properties):
+            raise InputError("draw every zone as a polygon or a line, not as a marker")
+        segments = segments_of(drawings) if any(drawing.polygons for drawing in drawings) else []
+        lines = _lines_m(drawings, projection)
     zones = [segment.on(projection) for segment in segments]
-    for line in _lines_m(path, drawings, projection):
+    for line in lines:
         closes = len(line.coords) > 3 and math.dist(line.coords[0], line.coords[-1]) < 0.05 * line.length
         zones.append(line.buffer(1, 1))
         if closes:
@@ -49,28 +53,14 @@ def read_no_fly(path: Path | None, projection: Projection, launch_m: NDArray) ->
     return NoFly(shapely.union_all(zones), sum(drawing.vertices < 2 for drawing in drawings))
 
 
-def _drawings(path: Path) -> list[Drawing]:
-    try:
-        return read_drawings(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}.") from None
-    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
-        raise InputError(f"{path}: a feature or its coordinates are malformed.") from None
-
-
-def _lines_m(path: Path, drawings: list[Drawing], projection: Projection) -> list[Geometry]:
+def _lines_m(drawings: list[Drawing], projection: Projection) -> list[Geometry]:
     """Return the lines that come near the projection's origin."""
-    try:
-        lines = [[(float(at[1]), float(at[0])) for at in line] for each in drawings for line in each.lines]
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"{path}: the coordinates of a line are malformed.") from None
+    lines = [[(float(at[1]), float(at[0])) for at in line] for each in drawings for line in each.lines]
     for lat, lon in (position for line in lines for position in line):
         if not (abs(lat) <= 90 and abs(lon) <= 360):
             raise InputError(
-                f"{path}: a line has the position {lon:.10g}, {lat:.10g}; it must be longitude, then latitude, "
-                "in WGS 84 degrees."
+                f"a line has the position {lon:.10g}, {lat:.10g}; it must be longitude, then latitude, "
+                "in WGS 84 degrees"
             )
     placed = (projection.east_north(line) for line in lines if len(line) > 1)
     shapes = (shapely.LineString(points_m) for points_m in placed if np.isfinite(points_m).all())
