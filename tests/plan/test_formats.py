@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import zipfile
 from xml.etree import ElementTree
 
@@ -226,3 +227,11 @@ def test_a_new_plan_leaves_no_mission_of_the_old_one(tmp_path):
     for batteries, names in ((2, {"m-drone1-battery1", "m-drone1-battery2"}), (1, {"m"})):
         plan(tmp_path / "m.plan", batteries=batteries, **options)
         assert {path.stem for path in tmp_path.glob("*.plan")} == names | {"m-mine"}
+
+
+def test_the_legend_of_a_tiny_area_gives_a_chance(tmp_path):
+    area = write_shapes(tmp_path / "a.json", shapely.box(-20, -25, 20, 25))
+    plan(tmp_path / "r.kml", area=area, ticks=5)
+    page = (tmp_path / "r-briefing.html").read_text()
+    low, high = re.search(r"is in 10 by 10 m of such ground: ([\d.]+)%.*?</i> ([\d.]+)%", page).groups()
+    assert float(low) < 100 * 10**2 / (40 * 50) < float(high) <= 100

@@ -169,3 +169,9 @@ def test_the_gap_between_two_drones_misses_the_best_candidate(search, tmp_path):
     ).plan
     assert best.id in [lead.id for lead in planned.close_looks]
     assert {sortie.drone for sortie in planned.sorties} == {1, 2}
+
+
+def test_a_flight_that_would_find_nothing_is_refused(search, tmp_path):
+    with pytest.raises(InputError, match=r"would find nothing\. From 110 m.*Lower --obstacle-height"):
+        plan(tmp_path / "r.kml", search=search.folder, ticks=10, obstacle_m=100)
+    assert not list(tmp_path.glob("r*"))

@@ -23,6 +23,7 @@ STAGES = 5
 class Forecast:
     pos: float
     pos_at_leads: float  # the part of it that lies in seeing open candidates again
+    in_view: float  # the POS that a detector which missed nothing would have
     pod: float  # over the whole prior, with earlier flights
     seen_ha: float  # of the area, or of the ground that may hold the target
     left_out_ha: float | None  # of the area, in no photo of this plan
@@ -92,7 +93,8 @@ class Forecaster:
         )
         pos, at_leads = min(float(found.sum()), 1.0), float(found[len(seen) - leads :].sum())
         pod = self.outlook.pod_after(pos - at_leads)
-        return Forecast(pos, at_leads, pod, seen_ha, left_ha, photos.times_s, gains, photos.sorties)
+        in_view = float(self._mass[seen].sum())
+        return Forecast(pos, at_leads, in_view, pod, seen_ha, left_ha, photos.times_s, gains, photos.sorties)
 
     def _looks(self, photos: Photos) -> tuple[NDArray, NDArray]:
         """Return each pair of a photo and a place in it, by photo."""

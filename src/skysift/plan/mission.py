@@ -76,7 +76,7 @@ class Mission:
         if site.area is None:
             outline, margin_m = flown.convex_hull, OPEN_FENCE_MARGIN_M
         else:
-            parts = shapely.get_parts(site.area)
+            parts = shapely.get_parts(site.area.simplify(0.5))  # well within the margin
             outline, margin_m = (
                 shapely.union_all([flown, *parts[shapely.intersects(parts, flown)]]),
                 FENCE_MARGIN_M,

@@ -69,9 +69,11 @@ def make_plan(pilot: Pilot, outlook: Outlook, brief: Brief, clock: Clock = time.
     if brief.pattern is None:
         end_s -= 0.1 + 0.02 * count + (STAGES + 2) * judging_s  # for what follows the search
         hints = routes[chosen] if chosen else [[] for _ in sectors]
-        for name, tracks in optimised_routes(optimiser, sectors, urgent, brief, hints, end_s):
-            if sorties := _sorties(pilot, tracks):
-                flown[name], forecasts[name] = sorties, forecaster.forecast(sorties)
+        # With no time left a pattern stands, since the least search for a dozen batteries takes seconds.
+        searches = optimised_routes(optimiser, sectors, urgent, brief, hints, end_s)
+        while (clock() < end_s or not flown) and (found := next(searches, None)):
+            if sorties := _sorties(pilot, found[1]):
+                flown[found[0]], forecasts[found[0]] = sorties, forecaster.forecast(sorties)
         least = max(pattern_pos.values(), default=0.0)
         chosen = _best([name for name in flown if forecasts[name].pos >= least], flown, forecasts)
     if chosen is None:

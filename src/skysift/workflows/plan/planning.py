@@ -26,7 +26,8 @@ from skysift.workflows.plan.setting import Setting
 
 MOST_BATTERIES = 20  # for each drone
 MOST_SECONDS = 20.0  # of planning, unless the user gives more
-WRITING_S = 0.25  # kept back from the planning time, for the files
+LEAST_CHANCE = 0.01  # of finding a target that is in the photos
+BRIEFING_S, MISSION_S = 0.25, 0.03  # kept back from the planning time, to write each
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: fl
     pilot = setting.pilot(count)
     compile_kernels()
     seconds = request.seconds or (MOST_SECONDS if request.pod else min(9.0 + count, MOST_SECONDS))
-    left_s = max(seconds - (clock() - started_s) - WRITING_S, seconds / 2)
+    left_s = max(seconds - (clock() - started_s) - BRIEFING_S - MISSION_S * count * len(formats), seconds / 2)
     tracks = read_tracks(request.track, setting.projection)
     brief = Brief(
         request.drones,
@@ -65,6 +66,7 @@ def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: fl
         plan = make_plan(pilot, setting.outlook, brief, clock)
     else:
         plan = _plan_for_pod(setting, brief, request.pod, clock)
+    _check_worth_flying(plan, setting)
     missions = [
         Mission.of(sortie, plan.pilot, setting.projection, _simulated(setting)) for sortie in plan.sorties
     ]
@@ -100,6 +102,25 @@ def _plan_for_pod(setting: Setting, brief: Brief, pod: float, clock: Clock) -> P
             )
         earlier, earlier_pod = batteries, reached
         batteries = min(batteries + max(math.floor((pod - reached) / rate), 1), MOST_BATTERIES)
+
+
+def _check_worth_flying(plan: Plan, setting: Setting) -> None:
+    forecast, imaging = plan.forecast, plan.pilot.imaging
+    if forecast.pos > LEAST_CHANCE * forecast.in_view:
+        return
+    if not forecast.in_view:
+        raise InputError("No ground that may hold the target can be photographed from this launch point.")
+    length_px = setting.target.size_m * imaging.lenses[0].focal_px / imaging.height_m
+    lower = (
+        "--height"
+        if imaging.height_m > plan.pilot.site.rules.floor_m
+        else "--obstacle-height, if that is safe"
+    )
+    raise InputError(
+        f"This flight would find nothing. From {imaging.height_m:g} m the target is {length_px:.0f} pixels long, "
+        f"and under {LEAST_CHANCE:.0%} of those in the photos would raise an alert. Lower {lower}, or use a "
+        "sharper camera or another detector."
+    )
 
 
 def _simulated(setting: Setting) -> bool:
