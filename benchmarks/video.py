@@ -25,6 +25,7 @@ SCENE = Scene(people=(Target(9, 6, colour_bgr=(30, 30, 215)),), objects=(), tree
 RED = ("--detector", "color:red")
 ROUTES = {
     "line": Route.start(-12, -25, 30, 25).fly(18, 35),
+    "north": Route.start(4, -25, 30).fly(4, 35),  # four decimals of longitude never change
     "sideways": Route.start(-25, 0, 30, 10).fly(35, 8),
     "oblique": Route.start(0, -55, 30, 10, -50).fly(10, 5),
     "lanes": Route.start(-2, -20, 30).fly(-2, 25).turn(90).fly(18, 25).turn(180).fly(18, -20),
@@ -124,11 +125,15 @@ def codecs(videos: Path, searches: Path, seconds: float) -> None:
 
 
 def placement(videos: Path, searches: Path, seconds: float) -> None:
-    print("\nroute     dialect      off by m  stated error m")
-    others = ("lanes", "mavic2zoom"), ("lanes", "mavicpro"), ("line", "phantom4pro")
-    for route, dialect in (*((route, "mavic3") for route in ROUTES), *others):
-        name = f"{route:10}{dialect:12}"
-        video = film(videos / f"{route}-{dialect}.mp4", Filming(ROUTES[route], dialect=dialect))
+    print("\nroute     dialect      crop  off by m  stated error m")
+    cases = [(route, "mavic3", 1.0) for route in ROUTES if route != "north"]
+    cases += [("lanes", "mavic2zoom", 1.0), ("lanes", "mavicpro", 1.0), ("line", "phantom4pro", 1.0)]
+    cases += [("north", "phantom4pro", 1.0), ("lanes", "mavic3", 1.4)]
+    cases += [("oblique", "mavic3", crop) for crop in (1.2, 1.4)]
+    for route, dialect, crop in cases:
+        name = f"{route:10}{dialect:12}{crop:5.1f}"
+        filming = Filming(ROUTES[route], dialect=dialect, crop=crop)
+        video = film(videos / f"{route}-{dialect}-{100 * crop:.0f}.mp4", filming)
         try:
             scan(video, searches / video.stem, *RED, *(("--height", "30") if dialect == "mavic2zoom" else ()))
         except RuntimeError as error:

@@ -190,3 +190,11 @@ def test_damage_gives_stills_or_a_message(film):
         except InputError:
             continue
     assert shown > 20
+
+
+def test_between_distant_key_frames_the_stills_come_early_and_show_all_ground_twice(film):
+    truth = film(route=Route.start(0, -45, 50).fly(0, 45, 5), key_every_s=8, frames_per_s=10)
+    chosen = np.array(times(plan_video(truth.video)))
+    view_s = 50 * 180 / truth.cameras[0].lens.fx / 5
+    assert {0, 8, 16} <= set(chosen) and np.diff(chosen).max() < view_s / 2
+    assert (chosen % 8).max() < 4.6  # all that must be decoded after a key frame

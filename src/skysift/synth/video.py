@@ -40,6 +40,7 @@ class Filming:
     height_px: int = 540
     frames_per_s: int = 5
     film_mm: int = 24
+    crop: float = 1.0  # of the sensor, which lengthens the lens; the telemetry does not say so
     dialect: str | None = "mavic3"  # a key of `DIALECTS`, or None for no telemetry
     inside: bool = False  # the subtitles are a stream of the video, not a file beside it
     codec: str = "libx264"  # or libx265, or mpeg4
@@ -55,7 +56,8 @@ class Filming:
 
     @property
     def lens(self) -> Lens:
-        return Survey(width_px=self.width_px, height_px=self.height_px, film_mm=self.film_mm).lens
+        whole = Survey(width_px=self.width_px, height_px=self.height_px, film_mm=self.film_mm).lens
+        return Lens.pinhole(self.width_px, self.height_px, whole.fx * self.crop)
 
 
 @dataclass(frozen=True, eq=False)
