@@ -225,7 +225,7 @@ def test_a_ground_teams_page_has_the_place_the_way_there_and_the_pictures(review
 
 def test_only_so_many_unreviewed_alerts_go_out_and_the_file_says_so(reviewed, monkeypatch):
     a = reviewed.assess()
-    alerts = [replace(c, alert=c.alert or c.status == "weak") for c in a.candidates]
+    alerts = replace(a.candidates, alert=a.candidates.alert | (a.candidates.status == "weak"))
     handover, waiting = (
         Handover(reviewed, replace(a, candidates=alerts)),
         sum(c.status == "alert" for c in alerts),
@@ -244,7 +244,8 @@ def test_a_spreadsheet_runs_nothing_and_gives_a_mark_no_probability(reviewed, tm
     assert data.startswith(b"\xef\xbb\xbf") and len(rows) == len(reviewed.assess().candidates)
     assert [(row["probability"], row["image"] != "") for row in rows if row["marked"] == "1"] == [("", True)]
     assert next(row["note"] for row in rows if row["verdict"] == "clue").startswith(f"'{TEXT}")
-    assert [as_text(text) for text in ("a;=1", "a\n@b", " -1", "a-b")] == ["a;'=1", "a\n'@b", "' -1", "a-b"]
+    cells = ",".join(as_text(text) for text in ("a;=1", "a\n@b", " -1", 'a-b, "c"'))
+    assert next(csv.reader([cells])) == ["a;'=1", "a\n'@b", "' -1", 'a-b, "c"']
 
 
 def test_every_file_and_marker_of_a_simulated_search_says_so(search, tmp_path):

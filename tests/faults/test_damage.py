@@ -68,7 +68,7 @@ def test_evidence_is_worked_out_again_and_the_verdicts_stand(reviewed, tmp_path,
 def test_a_lost_frame_is_named_and_no_verdict_passes_to_another_object(reviewed, card, tmp_path):
     with Search.open(reviewed) as search:
         judged = {verdict.candidate: verdict for verdict in search.verdicts}
-        lost = search.store.get(Numbered, 1).frame
+        lost = search.store.get(Numbered, 1).frames.item()
     spoil(reviewed, "Pictures", lost)
     losses = salvage(reviewed, tmp_path / "new")
     assert losses[0].startswith("1 of 3 frames") and losses[1].startswith("candidate 1 (dismissed")

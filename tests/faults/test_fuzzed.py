@@ -33,7 +33,7 @@ def test_a_policy_with_a_damaged_directory(tmp_path, mark, offset):
         load_policy(tmp_path / "a.npz")
 
 
-@pytest.mark.parametrize("text", [b'{"jpeg": {"array": 1}}', b'{"later": 1}', b"[]", b"[" * 3000])
+@pytest.mark.parametrize("text", [b'{"jpegs": [{"array": 1}]}', b'{"later": 1}', b"[]", b"[" * 3000])
 def test_a_record_that_passes_its_checksum_and_is_no_record(text):
     with pytest.raises(DamageError):
         unpack(Mosaic, text + b"\n" + zlib.crc32(text + b"\n").to_bytes(4))

@@ -14,13 +14,14 @@ from skysift import Search
 from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
 from skysift.search.assessed.assessment import NotReady
+from skysift.search.assessed.numbering import stored_numbers
 from skysift.search.correcting import Amendment, correct_flight
 from skysift.search.frames.intake import Corrections, digest_of
 from skysift.search.options import Options
 from skysift.search.review.preview import preview
 from skysift.search.scan import Request, scan
 from skysift.search.stored.pictures import from_file
-from skysift.search.stored.records import Evidence, Frame, Numbered
+from skysift.search.stored.records import Evidence, Frame, Numbered, Sightings
 from skysift.synth.flight import Target
 from skysift.synth.video import Filming, Route, render_video
 
@@ -163,7 +164,7 @@ def test_reviewers_at_once_agree_on_numbers_and_each_undoes_only_their_own(searc
         lists, undone = zip(*pool.map(review, "abc"), strict=True)
     assert undone == ("a", "b", "c") and len(search.verdicts) == 30
     assert len({dict(each)[1] for each in lists}) == 1
-    assert len(search.store.numbers(Numbered)) == len(set().union(*lists))
+    assert len(stored_numbers(search.store)[0]) == len(set().union(*lists))
 
 
 def test_a_review_goes_on_at_every_stage_of_a_scan(meadow, search, tmp_path):
@@ -203,7 +204,7 @@ def test_a_test_object_that_comes_in_while_the_flight_is_fused_is_not_lost(meado
 def test_views_are_of_the_same_object_after_the_flight_is_stored_in_another_order(meadow, search):
     person, evidence = candidate_at(meadow, search.assess()), search.store.get(Evidence, 1)
     before, last = search.views(person), len(evidence.sightings) - 1
-    search.store.put(replace(evidence, sightings=evidence.sightings[::-1]), 1)
+    search.store.put(replace(evidence, sightings=Sightings.of(list(evidence.sightings)[::-1])), 1)
     search.store.query("UPDATE views SET sighting = -1 - sighting")
     search.store.query("UPDATE views SET sighting = ? + 1 + sighting", last)
     assert search.views(person) == before

@@ -22,7 +22,9 @@ from skysift.search.finishing import finish
 from skysift.search.frames.screening import find_strays
 from skysift.search.outlook import SearchOutlook
 from skysift.search.review import drawing
-from skysift.search.stored.records import Evidence, Ground, Performance
+from skysift.search.stored.packing import unpack
+from skysift.search.stored.pictures import from_file
+from skysift.search.stored.records import Evidence, Ground, Mosaic, Performance, View
 from skysift.synth.flight import TagErrors, Target, render_flight
 
 PEOPLE = tuple(
@@ -140,12 +142,16 @@ def test_merged_cells_keep_the_chances_and_the_pod(whole, again, monkeypatch, wh
 def test_a_crowded_report_keeps_the_best_and_the_table_keeps_all(whole, again, monkeypatch):
     monkeypatch.setattr(report, "MOST_SHOWN", 5)
     monkeypatch.setattr(drawing, "MOST_DRAWN", 3)
-    monkeypatch.setattr(layers, "MOSAIC_BYTES", 0)
-    monkeypatch.setattr("skysift.export.mosaics.PIXELS", 200**2)
+    monkeypatch.setattr(layers, "MOSAIC_PIXELS", 200**2)
     listed = write_outputs(again).candidates
     page = (again.folder / "report.html").read_text(encoding="utf-8")
     assert re.findall(r'<article id="c(\d+)"', page) == [str(c.id) for c in listed[:5]]
-    assert f"the best 5 of {len(listed)} candidates" in page and page.count("<mask") == 1
+    assert f"the best 5 of {len(listed)} candidates" in page
+    mosaic = again.store.get(Mosaic, 1)
+    [photo] = [jpeg for jpeg in mosaic.jpegs if layers.data_uri(jpeg, "jpeg") in page]
+    assert 100**2 < from_file(photo)[..., 0].size <= 200**2 < mosaic.grid.size
+    blank = [not unpack(list[View], data)[0].jpeg for (data,) in again.store.query("SELECT data FROM views")]
+    assert blank.count(False) == 5  # the two that the report had to draw are kept
     with (again.folder / "candidates.csv").open(encoding="utf-8") as table:
         assert len(list(csv.DictReader(table))) == len(listed)
     with Search.open(whole[1]) as drawn_at_once:

@@ -139,7 +139,7 @@ def verdict(
     search: o.Folder,
     kind: Annotated[str, Argument(metavar="VERDICT", help="found, clue, dismissed or test-object.")],
     candidates: Annotated[list[int], Argument(metavar="NUMBER...")],
-    note: Note = "",
+    note: Annotated[str | None, Option(help='In place of any earlier note; "" empties that.')] = None,
 ) -> None:
     """Say what some candidates turned out to be."""
     from skysift.search import Search

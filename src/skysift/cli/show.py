@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from skysift.search.scan import Outcome
 
 
-def show_json(value: Any) -> None:
-    typer.echo(json.dumps(value, indent=1, allow_nan=False))
+def show_json(value: Any, indent: int | None = 1) -> None:
+    typer.echo(json.dumps(value, indent=indent, allow_nan=False))
 
 
 def warn(message: str) -> None:
@@ -73,11 +73,9 @@ def show_search(
     show_skipped(outcome.skipped if outcome else {})
     simulated = is_simulated(folder, assessment.settings)
     report, pod = (folder / "report.html").absolute(), assessment.mean_pod
-    alerts = sum(candidate.alert and not candidate.verdict for candidate in assessment.candidates)
+    alerts = assessment.candidates.count_of("alert")
     if as_json:
-        tables = {
-            name: [asdict(row) for row in getattr(assessment, name)] for name in ("candidates", "segments")
-        }
+        tables = {name: list(map(vars, getattr(assessment, name))) for name in ("candidates", "segments")}
         show_json(
             {
                 "report": str(report),
@@ -86,7 +84,8 @@ def show_search(
                 "simulated": simulated,
                 **(asdict(outcome) if outcome else {}),
                 **tables,
-            }
+            },
+            indent=None,  # with one, Python takes ten times as long, and there may be 100,000 candidates
         )
         return
     if simulated:

@@ -134,7 +134,7 @@ def _plain(value: Any) -> Any:
         case bytes():
             return f"data:image/jpeg;base64,{b64encode(value).decode()}"
         case np.ndarray() | np.generic():
-            return _plain(value.tolist())
+            return value.tolist() if np.isfinite(value).all() else _plain(value.tolist())
         case BaseModel():
             return value.model_dump(mode="json")
         case Path():

@@ -20,7 +20,7 @@ def labelled_crops(handover: Handover, candidate: Candidate, most: int) -> list[
     strip[9:13, 6:end_px] = 0
     label = f"{bar_m:g} m  {'SIMULATED' if handover.simulated else 'north up'}"
     cv2.putText(strip, label, (end_px + 5, 15), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (0, 0, 0), 1, cv2.LINE_AA)
-    for view in handover.views(candidate)[:most]:
+    for view in handover.marker_views[candidate.id][:most]:
         picture = cv2.resize(from_file(view.jpeg), (SIDE_PX, SIDE_PX), interpolation=cv2.INTER_CUBIC)
         crops.append(to_jpeg(np.vstack([picture, strip]), 88))
     return crops

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from pyproj import Geod
 
 from skysift.belief.priors import RingPrior, WithinArea
@@ -16,9 +17,11 @@ from skysift.export.wording import NOTATIONS, chance_of, plain
 from skysift.search import Search
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.assessed.assumptions import Assumptions
-from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.candidates import Candidate, Candidates
+from skysift.search.assessed.views import views_of
+from skysift.search.flights import Roster
 from skysift.search.stored.practice import is_simulated
-from skysift.search.stored.records import Frame, View
+from skysift.search.stored.records import View
 
 MOST_MARKERS = 100  # of candidates that nobody has looked at; more would bury an incident map
 SIMULATED = "SIMULATED: this is not a real search. Send nobody to these places."
@@ -59,54 +62,61 @@ class Handover:
     notation: str = "mgrs"
     start: tuple[float, float] | None = None  # where the ground teams set out from
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
-    _views: dict[int, list[View]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.notation not in NOTATIONS:
             raise InputError(
                 f"Coordinates are written as one of {', '.join(NOTATIONS)}, not {self.notation!r}."
             )
-        if unknown := set(self.numbers or ()) - {c.id for c in self.assessment.candidates}:
+        if unknown := set(self.numbers or ()) - set(self.listed.id.tolist() if self.numbers else ()):
             raise InputError(f"{self.search.folder} lists no candidate {min(unknown)}.")
         if self.start and not (abs(self.start[0]) <= 90 and abs(self.start[1]) <= 180):
             raise InputError(f"The starting point {self.start[0]:g}, {self.start[1]:g} is not on Earth.")
 
     @cached_property
-    def listed(self) -> list[Candidate]:
+    def listed(self) -> Candidates:
         """Those asked for, or else every candidate."""
-        return [c for c in self.assessment.candidates if self.numbers is None or c.id in self.numbers]
+        every = self.assessment.candidates
+        return every if self.numbers is None else every.numbered(self.numbers)
 
     @cached_property
-    def wanted(self) -> list[Candidate]:
-        """Those asked for, or else those that a team might walk to. What a person has seen comes first."""
-        chosen = [c for c in self.listed if self.numbers or c.urgent or c.verdict in ("found", "clue")]
-        return sorted(chosen, key=lambda c: list(KINDS).index(c.status))
+    def _wanted(self) -> Candidates:
+        """Those asked for, or else those that a team might walk to."""
+        listed = self.listed
+        return listed if self.numbers else listed[listed.urgent | np.isin(listed.verdict, ("found", "clue"))]
 
     def best(self, most_unreviewed: int) -> list[Candidate]:
-        unreviewed = [c for c in self.listed if c.urgent and not (c.mark or self.numbers)]
-        left_out = {c.id for c in unreviewed[most_unreviewed:]}
-        return [c for c in self.wanted if c.id not in left_out]
+        """Return those to hand over. What a person has seen comes first, and is never left out."""
+        wanted = self._wanted
+        unreviewed = wanted.urgent & (wanted.mark == 0) & (not self.numbers)
+        kept = wanted[~unreviewed | (unreviewed.cumsum() <= most_unreviewed)]
+        return sorted(kept, key=lambda c: list(KINDS).index(c.status))
 
     @cached_property
     def markers(self) -> list[Candidate]:
         return self.best(MOST_MARKERS)
 
     def left_out(self, kept: Sequence[Candidate]) -> str:
-        count = len(self.wanted) - len(kept)
-        return (
-            f"{count} less likely alerts are left out; review them first, or export them by number."
-            if count
-            else ""
-        )
+        if count := len(self._wanted) - len(kept):
+            return f"{count:,} less likely alerts are left out; review them first, or export them by number."
+        return ""
 
     @cached_property
-    def frames(self) -> dict[int, Frame]:
-        return self.search.frames
+    def rosters(self) -> list[Roster]:
+        return list(self.search.store.all(Roster).values())
 
-    def views(self, candidate: Candidate) -> list[View]:
-        if candidate.id not in self._views:
-            self._views[candidate.id] = self.search.views(candidate)
-        return self._views[candidate.id]
+    @cached_property
+    def captions(self) -> dict[int, tuple[str, float, int, int]]:
+        """Each frame's name, its time in a video or NaN, its width and its height."""
+        captions = {}
+        for each in self.rosters:
+            facts = zip(each.names, each.times_in_video_s, each.widths, each.heights, strict=True)
+            captions |= dict(zip(each.frames, facts, strict=True))
+        return captions
+
+    @cached_property
+    def marker_views(self) -> dict[int, list[View]]:
+        return views_of(self.search.store, self.markers)
 
     @cached_property
     def simulated(self) -> bool:
@@ -136,8 +146,12 @@ class Handover:
 
     def identity(self, part: object) -> str:
         """Return a UUID that is the same in each export of this search, wherever its folder is."""
-        settings, first = self.assessment.settings, next(iter(self.frames.values())).digest
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"skysift {first} {settings.world} {part}"))
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"skysift {self._fingerprint} {part}"))
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        [(first,)] = self.search.store.query("SELECT digest FROM frames ORDER BY id LIMIT 1")
+        return f"{first} {self.assessment.settings.world}"
 
     def title(self, candidate: Candidate) -> str:
         return self.flagged(f"{KINDS[candidate.status].word} {candidate.id}")
@@ -175,7 +189,7 @@ class Handover:
         prior = (self.search.store.find(Assumptions) or Assumptions()).prior()
         if isinstance(prior := prior.prior if isinstance(prior, WithinArea) else prior, RingPrior):
             return Origin("the last known point", prior.lat, prior.lon)
-        launches = [frame.tags.launch for frame in self.frames.values() if frame.tags.launch]
+        launches = [roster.launch for roster in self.rosters if roster.launch]
         return Origin("the drone's latest launch point", *launches[-1]) if launches else None
 
     def bearing(self, c: Candidate) -> str | None:

@@ -18,11 +18,12 @@ from skysift.export.markup import KML, Node, kml_colour, xml, zipped
 from skysift.export.shapes import Shape, shapes_of, unwrapped
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.search.stored.pictures import from_file, to_png
+from skysift.search.stored.pictures import to_png
 from skysift.search.stored.records import Mosaic
 
 CROPS = 4
 WIDEST_PX = 2048  # of an overlay; viewers blur or refuse larger ones
+MOSAIC_PIXELS = 3500**2  # in all the flights' photos together
 # A viewer's own balloon would show a name as HTML, and offer directions by road.
 BALLOON: Node = ("BalloonStyle", [("text", "$[description]")])
 
@@ -92,9 +93,11 @@ def _outline(shape: Shape) -> Node:
 def _overlays(handover: Handover, files: dict[str, bytes]) -> Iterator[Node]:
     """Yield the overlays, and add their pictures to `files`. Only the photos are on at first."""
     a = handover.assessment
+    mosaics = handover.search.store.all(Mosaic)
+    sizes = layers.mosaic_sizes(list(mosaics.values()), MOSAIC_PIXELS)
     maps: list[tuple[str, NDArray, Grid, layers.Legend | None]] = [
-        (f"Photos of flight {flight}", np.dstack([from_file(m.jpeg), from_file(m.mask_png)]), m.grid, None)
-        for flight, m in handover.search.store.all(Mosaic).items()
+        (f"Photos of flight {flight}", layers.decoded(m, n), m.grid, None)
+        for (flight, m), n in zip(mosaics.items(), sizes, strict=True)
     ]
     pictures, ramp = layers.pod_colours(a)
     maps += [("POD", *each, layers.pod_legend(ramp)) for each in pictures]

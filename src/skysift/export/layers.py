@@ -1,6 +1,7 @@
 """The report's map, as pictures and outlines in metres. Its y axis points south, as in SVG."""
 
 import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,19 +10,18 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from skysift.export.mosaics import joined_mosaics
 from skysift.export.wording import rounded
 from skysift.geo.grid import Grid
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.assessed.regions import Region
-from skysift.search.stored.pictures import to_png
+from skysift.search.stored.pictures import from_file, to_png
 from skysift.search.stored.records import Mosaic
 
 WIDEST_PX = 1400
 GAP_POD = 0.2  # ground searched to less than this is shown as a gap
 GAP_BGR = (40, 60, 230)
 PROBABILITY, POD = cv2.COLORMAP_INFERNO, cv2.COLORMAP_VIRIDIS
-MOSAIC_BYTES = 4_000_000
+MOSAIC_PIXELS = 3000**2  # in all the flights' photos together
 
 Map = tuple[
     NDArray, Grid
@@ -59,23 +59,45 @@ def box_of(grid: Grid) -> tuple[float, float, float, float]:
     return west, -north, east - west, north - south
 
 
-def photo_layers(mosaics: Sequence[Mosaic], regions: Sequence[Region]) -> list[Layer]:
-    """Return each flight's mosaic or, if those would weigh too much, one picture of them for each region."""
-    if sum(len(mosaic.jpeg) + len(mosaic.mask_png) for mosaic in mosaics) > MOSAIC_BYTES:
-        mosaics = joined_mosaics(mosaics, [region.grid for region in regions])
-    return [Layer(box_of(m.grid), data_uri(m.jpeg, "jpeg"), data_uri(m.mask_png, "png")) for m in mosaics]
-
-
-def probability_colours(maps: Sequence[Map]) -> tuple[list[Map], Ramp]:
-    """Return BGRA by the logarithm of the probability in a hectare; the candidates themselves are off the scale."""
-    per_hectare = [(values * (1e4 / grid.cell_m**2), grid) for values, grid in _reduced(maps)]
-    some = np.concatenate([values[::3, ::3][values[::3, ::3] > 0] for values, _ in per_hectare])
-    high = 1.5 * float(np.quantile(some, 0.995)) if len(some) else 1.0
-    low = min(max(float(np.quantile(some, 0.02)) if len(some) else 0, high / 1000), high / 10)
+def photo_layers(mosaics: Sequence[Mosaic]) -> list[Layer]:
     return [
-        (_coloured(np.log(np.maximum(values, low) / low) / np.log(high / low), values > 0, PROBABILITY), grid)
+        Layer(box_of(m.grid), data_uri(m.jpegs[size], "jpeg"), data_uri(m.masks[size], "png"))
+        for m, size in zip(mosaics, mosaic_sizes(mosaics, MOSAIC_PIXELS), strict=True)
+    ]
+
+
+def decoded(mosaic: Mosaic, size: int) -> NDArray:
+    """Return BGRA."""
+    return cv2.merge([from_file(mosaic.jpegs[size]), from_file(mosaic.masks[size])])
+
+
+def mosaic_sizes(mosaics: Sequence[Mosaic], most_pixels: int) -> list[int]:
+    """Return how often to halve each, for all to fit. The one with the finest detail gives way first."""
+    sizes = [0] * len(mosaics)
+    while sum(m.grid.size / 4**size for m, size in zip(mosaics, sizes, strict=True)) > most_pixels:
+        halvable = [i for i, m in enumerate(mosaics) if sizes[i] + 1 < len(m.jpegs)]
+        if not halvable:
+            break
+        sizes[min(halvable, key=lambda i: mosaics[i].grid.cell_m * 2 ** sizes[i])] += 1
+    return sizes
+
+
+def probability_colours(maps: Sequence[Map], ramp: Ramp | None = None) -> tuple[list[Map], Ramp]:
+    """Return BGRA by the logarithm of the probability in a hectare, on this scale or on one that suits the maps."""
+    per_hectare = [(values * (1e4 / grid.cell_m**2), grid) for values, grid in _reduced(maps)]
+    ramp = ramp or _fitting_ramp(np.concatenate([values[::3, ::3].ravel() for values, _ in per_hectare]))
+    low, span = ramp.low, math.log(ramp.high / ramp.low)
+    return [
+        (_coloured(np.log(np.maximum(values, low) / low) / span, values > 0, PROBABILITY), grid)
         for values, grid in per_hectare
-    ], _ramp(PROBABILITY, low, high)
+    ], ramp
+
+
+def _fitting_ramp(values: NDArray) -> Ramp:
+    """The candidates themselves are off the scale."""
+    least, most = np.quantile(values[values > 0], (0.02, 0.995)).tolist() if values.any() else (0.0, 1.0)
+    high = 1.5 * most
+    return _ramp(PROBABILITY, min(max(least, high / 1000), high / 10), high)
 
 
 def probabilities(assessment: Assessment) -> list[Map]:

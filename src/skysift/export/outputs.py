@@ -21,7 +21,7 @@ MAPS = {
 def write_outputs(search: Search) -> Assessment:
     """Write the report, the tables and the maps into the search's folder, each whole or not at all."""
     handover, folder = Handover(search, search.assess()), search.folder
-    write_bytes(folder / REPORT, report_page(handover))
+    write_bytes(folder / REPORT, report_page(handover, keep_views=True))
     for name in MAPS:
         write_map(handover, name, folder / f"{name}.tif")
     write_bytes(folder / "candidates.csv", candidate_table(handover).encode())

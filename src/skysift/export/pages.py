@@ -1,6 +1,5 @@
 """The templates of the pages that open offline."""
 
-from datetime import datetime, timedelta
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,14 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from skysift.export.layers import data_uri
 from skysift.export.wording import STAMP, chance_of, minutes, percent, round_length
 from skysift.geo import coordinates
+from skysift.search.flights import clock
 
 
 def render(template: str, **values: object) -> bytes:
     return _environment().get_template(template).render(values).encode(errors="replace")
-
-
-def clock(since_1970_s: float) -> str:
-    return f"{datetime(1970, 1, 1) + timedelta(seconds=since_1970_s):%Y-%m-%d %H:%M}"
 
 
 @cache

@@ -10,6 +10,7 @@ from skysift.export.handover import Handover
 from skysift.export.pages import render
 from skysift.export.wording import round_length
 from skysift.geo.grid import Grid
+from skysift.search.assessed.views import views_of
 from skysift.search.flights import list_flights
 from skysift.search.stored.pictures import CROP_SIZES
 from skysift.search.stored.records import Mosaic, View
@@ -21,11 +22,11 @@ MOST_SHOWN = 600  # candidates, beside those that a reviewer has picked out
 MOST_SKIPPED = 500
 
 
-def report_page(handover: Handover) -> bytes:
+def report_page(handover: Handover, keep_views: bool = False) -> bytes:
     a, values = handover.assessment, overview(handover)
-    shown = [
-        c for rank, c in enumerate(handover.listed) if rank < MOST_SHOWN or c.mark or c.verdict == "clue"
-    ]
+    listed = handover.listed
+    chosen = listed[(np.arange(len(listed)) < MOST_SHOWN) | (listed.mark > 0) | (listed.verdict == "clue")]
+    shown = list(chosen)
     probability, pod = (
         layers.probability_layers(layers.probabilities(a), a.settings.many),
         layers.pod_layers(a),
@@ -39,8 +40,10 @@ def report_page(handover: Handover) -> bytes:
         "report.html",
         **values,
         shown=shown,
+        pins=list(zip(shown, chosen.place_m.tolist(), strict=True)),
         views=_within(
-            {c.id: handover.views(c) for c in shown}, min(CROP_BYTES, (PAGE_BYTES - map_bytes) * 3 // 4)
+            views_of(handover.search.store, shown, keep_views),
+            min(CROP_BYTES, (PAGE_BYTES - map_bytes) * 3 // 4),
         ),
         most_skipped=MOST_SKIPPED,
         whole=layers.box_of(a.grid),
@@ -62,19 +65,19 @@ def overview(handover: Handover) -> dict[str, Any]:
     )
     gaps = np.concatenate([layers.gaps(region).ravel() for region in a.regions])
     crop_m, hectares = CROP_SIZES * a.settings.target.size_m, a.layout.cell_m**2 / 1e4
-    places = a.projection.east_north(np.reshape([(c.lat, c.lon) for c in a.candidates], (-1, 2)))
     outlines = [(segment.name, segment.on(a.projection)) for segment in a.outlines]
     return {
         "h": handover,
         "a": a,
-        "alerts": [c for c in a.candidates if c.status == "alert"],
-        "places": {c.id: place for c, place in zip(a.candidates, places.tolist(), strict=True)},
+        "alerts": a.candidates.count_of("alert"),
+        "marks": a.candidates.count_of("marked"),
+        "finds": handover.listed[handover.listed.verdict == "found"],
         "flights": [flight for flight in list_flights(search.store) if flight.performance],
         "skipped": search.skipped,
         "crop_m": crop_m,
         "bar_m": round_length(crop_m / 3),
         "home": layers.box_of(Grid.union(Grid.covering(m.grid.bounds_m, 1.0) for m in mosaics)),
-        "mosaics": layers.photo_layers(mosaics, a.regions),
+        "mosaics": layers.photo_layers(mosaics),
         "gap_pod": layers.GAP_POD,
         "outlines": [
             (name, layers.outline_path(s), s.representative_point()) for name, s in outlines if s.area

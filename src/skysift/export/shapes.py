@@ -139,7 +139,7 @@ def _coverage(handover: Handover, number: int, region: Region) -> Iterator[Shape
 
 
 def _provisional(handover: Handover) -> list[str]:
-    waiting = any(c.status == "alert" for c in handover.assessment.candidates)
+    waiting = handover.assessment.candidates.count_of("alert") > 0
     return ["Provisional until the alerts are reviewed."] * waiting + [handover.source]
 
 

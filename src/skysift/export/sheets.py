@@ -12,9 +12,10 @@ from skysift.export.report import overview
 from skysift.export.wording import NOTATIONS
 from skysift.geo.grid import Grid
 from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.views import views_of
 from skysift.search.review.drawing import draw_ground
 from skysift.search.stored.pictures import to_jpeg
-from skysift.search.stored.records import View
+from skysift.search.stored.records import Frame, View
 
 MOST_UNREVIEWED = 20  # pages, unless they are asked for by number
 VIEWS = 4
@@ -25,7 +26,9 @@ FARTHEST_ORIGIN = 2.0  # in widths of the search; one farther off would shrink t
 @dataclass(frozen=True)
 class Sheet:
     candidate: Candidate
+    place_m: list[float]
     views: list[View]
+    taken_s: float | None  # of the first
     close: layers.Layer
     segments: list[str]  # those that it lies in
 
@@ -33,6 +36,7 @@ class Sheet:
 def printed_pages(handover: Handover) -> bytes:
     a, values, origin = handover.assessment, overview(handover), handover.origin
     kept = handover.best(MOST_UNREVIEWED)
+    views = views_of(handover.search.store, kept)
     x, y, width, height = values["home"]
     corners, origin_m = [(x, y), (x + width, y + height)], None
     if origin:
@@ -44,7 +48,7 @@ def printed_pages(handover: Handover) -> bytes:
     return render(
         "sheets.html",
         **values,
-        sheets=[_sheet(handover, c) for c in kept],
+        sheets=[_sheet(handover, c, views[c.id][:VIEWS]) for c in kept],
         gaps=layers.gap_layers(
             [(layers.gaps(region) & (region.looks > 0), region.grid) for region in a.regions]
         ),
@@ -56,13 +60,13 @@ def printed_pages(handover: Handover) -> bytes:
     )
 
 
-def _sheet(handover: Handover, c: Candidate) -> Sheet:
-    a, views = handover.assessment, handover.views(c)[:VIEWS]
+def _sheet(handover: Handover, c: Candidate, views: list[View]) -> Sheet:
+    a, store = handover.assessment, handover.search.store
     place_m, side_m = a.projection.east_north((c.lat, c.lon)), max(CLOSE_M, 2.6 * c.error_m)
     grid = Grid.around(place_m[None], side_m / CLOSE_PX, side_m / 2)
-    picture = draw_ground(handover.search.store, [view.frame for view in views], grid)
+    picture = draw_ground(store, [view.frame for view in views], grid)
     point = shapely.Point(place_m)
     inside = [segment.name for segment in a.outlines if segment.on(a.projection).covers(point)]
-    return Sheet(
-        c, views, layers.Layer(layers.box_of(grid), layers.data_uri(to_jpeg(picture), "jpeg")), inside
-    )
+    close = layers.Layer(layers.box_of(grid), layers.data_uri(to_jpeg(picture), "jpeg"))
+    taken_s = store.get(Frame, views[0].frame).tags.taken_s if views else None
+    return Sheet(c, place_m.tolist(), views, taken_s, close, inside)

@@ -1,13 +1,15 @@
 """The CSV files of a search."""
 
-import csv
-import io
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from skysift.export.handover import Handover
+from skysift.export.positions import degrees_minutes, formatted, mgrs_and_utm
 from skysift.export.wording import plain
-from skysift.geo import coordinates
 
 CANDIDATE_COLUMNS = (
     "id", "probability", "lat", "lon", "error_m", "looks", "alert", "shown_in", "log_ratio", "verdict", "marked",
@@ -16,47 +18,56 @@ CANDIDATE_COLUMNS = (
 SEGMENT_COLUMNS = ("segment", "area_ha", "seen", "poa", "pod", "pos", "poa_after")
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after one, and after a new line.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@])|^(?=[\t\r])")
+_QUOTED = re.compile('[,"\r\n]')
 
 
 def as_text(text: str) -> str:
-    """Keep a spreadsheet from running a name or a note as a formula."""
-    return _FORMULA.sub("'", plain(text))
+    """Return a name or a note as a cell, which no spreadsheet will run as a formula."""
+    text = _FORMULA.sub("'", plain(text))
+    return '"{}"'.format(text.replace('"', '""')) if _QUOTED.search(text) else text
 
 
 def candidate_table(handover: Handover) -> str:
-    rows = []
-    for c in handover.listed:
-        seen = c.sightings[0]
-        frame = handover.frames[seen.frame]
-        pixel = round(seen.x * frame.tags.width, 1), round(seen.y * frame.tags.height, 1)
-        clearest = as_text(frame.name), *pixel, frame.time_in_video_s
-        rated = (f"{c.probability:.6g}", f"{c.log_ratio:.2f}") if c.rated else ("", "")
-        places = (
-            write(c.lat, c.lon) for write in (coordinates.degrees_minutes, coordinates.mgrs, coordinates.utm)
-        )
-        rows.append(
-            (
-                c.id, rated[0], f"{c.lat:.7f}", f"{c.lon:.7f}", f"{c.error_m:.1f}", c.looks, int(c.alert), c.shown_in,
-                rated[1], c.verdict or "", int(c.mark is not None), int(c.in_prior), *places, *clearest,
-                as_text(c.note),
-            )
-        )  # fmt: skip
-    return _table(handover, CANDIDATE_COLUMNS, rows)
+    c = handover.listed
+    image, x, y, time_s = _clearest(handover)
+    probability, log_ratio = formatted("%.6g", c.probability), formatted("%.2f", c.log_ratio)
+    for row in np.flatnonzero(~c.rated).tolist():
+        probability[row] = log_ratio[row] = ""
+    return _table(
+        handover,
+        CANDIDATE_COLUMNS,
+        formatted("%d", c.id),
+        probability,
+        formatted("%.7f,%.7f,%.1f,%d,%d,%d", c.lat, c.lon, c.error_m, c.looks, c.alert, c.shown_in),
+        log_ratio,
+        formatted("%s,%d,%d", c.verdict, c.mark > 0, c.in_prior),
+        [f'"{text}"' for text in degrees_minutes(c.lat, c.lon)],
+        *mgrs_and_utm(c.lat, c.lon),
+        formatted("%s,%.1f,%.1f,%s", image, x, y, time_s),
+        [note and as_text(note) for note in c.note.tolist()],
+    )
 
 
 def segment_table(handover: Handover) -> str:
-    rows = (
-        (
-            as_text(s.name),
-            *(f"{value:.4f}" for value in (s.area_ha, s.seen, s.poa, s.pod, s.pos, s.poa_after)),
-        )
-        for s in handover.assessment.segments
-    )
-    return _table(handover, SEGMENT_COLUMNS, rows)
+    rows = handover.assessment.segments
+    figures = np.array([(s.area_ha, s.seen, s.poa, s.pod, s.pos, s.poa_after) for s in rows])
+    names = [as_text(s.name) for s in rows]
+    return _table(handover, SEGMENT_COLUMNS, names, *(formatted("%.4f", each) for each in figures.T))
 
 
-def _table(handover: Handover, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Warnings go on every row, since rows get copied out one at a time."""
-    text, warning = io.StringIO(), " ".join(handover.warnings)
-    csv.writer(text).writerows([(*columns, "warning"), *((*row, warning) for row in rows)])
-    return text.getvalue()
+def _clearest(handover: Handover) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Return the cells for each candidate's clearest view: its file, its pixel, and its time in a video."""
+    frames, at = handover.listed.clearest
+    row_of = np.zeros(max(handover.captions) + 1, int)
+    row_of[list(handover.captions)] = np.arange(len(handover.captions))
+    names, times_s, widths, heights = zip(*handover.captions.values(), strict=True)
+    times = ["" if math.isnan(time_s) else time_s for time_s in times_s]
+    rows = row_of[frames]
+    x, y = at.T * np.array([widths, heights])[:, rows]
+    return np.array(list(map(as_text, names)), object)[rows], x, y, np.array(times, object)[rows]
+
+
+def _table(handover: Handover, header: Sequence[str], *columns: Sequence[str]) -> str:
+    """Cells come quoted already, as `csv` is slow. Warnings go on every row, since rows get copied out singly."""
+    end = f",{as_text(' '.join(handover.warnings))}\r\n"
+    return f"{','.join(header)},warning\r\n" + end.join([*map(",".join, zip(*columns, strict=True)), ""])

@@ -1,5 +1,6 @@
 """The flights of a stored search, as a user sees them listed."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -19,23 +20,52 @@ class Flight:
     performance: Performance | None  # None if no frame could be placed
 
 
+@dataclass(frozen=True)
+class Roster:
+    """What reports and tables say of a flight's frames, so that they need not read the record of each."""
+
+    frames: list[int]
+    names: list[str]
+    widths: list[int]
+    heights: list[int]
+    times_in_video_s: list[float]  # NaN for a photo
+    taken_s: tuple[float, float] | None  # the first and the last
+    launch: tuple[float, float] | None
+
+    @classmethod
+    def of(cls, store: Store, flight: int) -> "Roster":
+        numbers = store.flights()[flight]
+        frames = [store.get(Frame, number) for number in numbers]
+        taken_s = [frame.tags.taken_s for frame in frames if frame.tags.taken_s is not None]
+        return cls(
+            numbers,
+            [frame.name for frame in frames],
+            [frame.tags.width for frame in frames],
+            [frame.tags.height for frame in frames],
+            [math.nan if frame.time_in_video_s is None else frame.time_in_video_s for frame in frames],
+            (min(taken_s), max(taken_s)) if taken_s else None,
+            next((frame.tags.launch for frame in reversed(frames) if frame.tags.launch), None),
+        )
+
+
+def clock(since_1970_s: float) -> str:
+    return f"{datetime(1970, 1, 1) + timedelta(seconds=since_1970_s):%Y-%m-%d %H:%M}"
+
+
 def list_flights(store: Store) -> list[Flight]:
-    frames, flights = store.all(Frame), []
-    for number, members in store.flights().items():
-        if number is None or (ground := store.find(Ground, number)) is None:  # a scan is still at work on it
+    flights = []
+    for number, roster in store.all(Roster).items():
+        if (ground := store.find(Ground, number)) is None:  # a scan is still at work on it
             continue
-        times_s = [time_s for member in members if (time_s := frames[member].tags.taken_s) is not None]
-        first = frames[ground.frames[0]]
+        first, taken_s = store.get(Frame, ground.frames[0]), roster.taken_s
         flights.append(
             Flight(
                 number,
-                f"{datetime(1970, 1, 1) + timedelta(seconds=min(times_s)):%Y-%m-%d %H:%M}"
-                if times_s
-                else None,
-                (max(times_s) - min(times_s)) / 60 if times_s else None,
+                clock(taken_s[0]) if taken_s else None,
+                (taken_s[1] - taken_s[0]) / 60 if taken_s else None,
                 first.tags.camera,
                 first.name,
-                len(members),
+                len(roster.frames),
                 ground.fitted_to,
                 store.find(Performance, number),
             )

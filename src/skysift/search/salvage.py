@@ -10,6 +10,8 @@ from typing import Any
 
 from skysift.errors import InputError, SearchError
 from skysift.search.assessed.assumptions import Assumptions
+from skysift.search.assessed.numbering import stored_numbers
+from skysift.search.flights import Roster
 from skysift.search.frames.tracks import Track
 from skysift.search.review.verdicts import Mark
 from skysift.search.stored.database import check_format, connect_damaged
@@ -29,7 +31,7 @@ from skysift.search.stored.records import (
 )
 from skysift.search.stored.store import FILE_NAME, Store
 
-DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Track, Unplaced)}
+DERIVED = {kind.__name__ for kind in (Ground, Evidence, Mosaic, Performance, Roster, Track, Unplaced)}
 FRAME_KINDS = ({"Frame", "Pictures", "Detection", "Features"}, {"Frame", "Pictures", "Cover", "Scores"})
 LONGEST_HOLE = 50_000  # rows in a row that cannot be read, after which the table is taken to have ended
 LOST = "lost when the search was damaged; scan it again"
@@ -104,21 +106,23 @@ class _Copy:
             for kind in parts:
                 store.query("DELETE FROM records WHERE kind = ? AND id = ?", kind, number)
         # A lost frame's number must not pass to another, with the candidates that are tied to it.
-        named = [mark.frame for mark in store.all(Numbered).values()]
+        named = stored_numbers(store)[1].frames.tolist()
         store.query("UPDATE sqlite_sequence SET seq = ?", max([0, *known, *named]))
         return [f"{len(known - kept)} of {len(known)} frames; scan the photos again"] * (known != kept)
 
     def _verdicts(self) -> list[str]:
         """Return the verdicts whose candidates are lost, and keep their numbers from going to others."""
         store, losses = self.store, []
-        numbered, frames = store.all(Numbered), set(store.numbers(Frame))
+        (numbers, tied), frames = stored_numbers(store), set(store.numbers(Frame))
+        frame_of = dict(zip(numbers.tolist(), tied.frames.tolist(), strict=True))
         for key, mark in store.all(Mark).items():
             if mark.frame not in frames:  # its verdict names it below
                 store.drop(Mark, key)
         standing = {v.candidate: v for v in store.all(Verdict).values() if not v.undone}
         for number, verdict in standing.items():
-            if number is not None and (number not in numbered or numbered[number].frame not in frames):
-                store.put(Numbered(0, (0.0, 0.0), (1.0, 1.0)), number)
+            if number is not None and frame_of.get(number) not in frames:
+                if number not in frame_of:
+                    store.put(Numbered.lost(1), number)
                 losses.append(
                     f"candidate {number} ({verdict.kind}, at {verdict.lat:.6f}, {verdict.lon:.6f}); "
                     "if it is listed again, it has a new number and no verdict"

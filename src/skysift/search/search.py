@@ -111,7 +111,7 @@ class Search:
 
     def views(self, candidate: Candidate) -> list[View]:
         """Return the candidate's crop from each frame, clearest first."""
-        return views_of(self.store, candidate)
+        return views_of(self.store, [candidate])[candidate.id]
 
     def looks_at(
         self, lat: float, lon: float, side_m: float | None = None, most: int | None = None
@@ -142,23 +142,24 @@ class Search:
         at = pixels.reshape(-1, 2) / (placement.camera.lens.width, placement.camera.lens.height)
         return projection.lat_lon(viewpoints.points_m(self.store, number, at))
 
-    def give_verdict(self, candidates: Iterable[Candidate | int], kind: str, note: str = "") -> list[int]:
+    def give_verdict(
+        self, candidates: Iterable[Candidate | int], kind: str, note: str | None = None
+    ) -> list[int]:
         """Store a verdict on each candidate, in place of any earlier one, and return the numbers for `undo`.
 
         On a `Candidate` it covers the looks that the reviewer was shown, and takes milliseconds. On a number
-        it covers those that there are now, and the search is assessed first.
+        it covers those that there are now, and the search is assessed first. With no `note`, each keeps its own.
         """
         if kind not in VERDICTS:
             raise InputError(f"A verdict is one of {', '.join(VERDICTS)}, not {kind!r}.")
-        listed: dict[int, Candidate] = {}
-        verdicts = []
-        for c in candidates:
-            if not isinstance(c, Candidate):
-                listed = listed or {each.id: each for each in self.assess().candidates}
-                if c not in listed:
-                    raise InputError(f"{self.folder} lists no candidate {c}.")
-                c = listed[c]
-            verdicts.append(Verdict(kind, c.id, c.lat, c.lon, now(), note, list(c.frames)))
+        listed, verdicts = None, []
+        for given in candidates:
+            if not isinstance(c := given, Candidate):
+                listed = listed or self.assess().candidates
+                if (c := listed.get(c)) is None:
+                    raise InputError(f"{self.folder} lists no candidate {given}.")
+            words = c.note if note is None else note
+            verdicts.append(Verdict(kind, c.id, c.lat, c.lon, now(), words, list(c.frames)))
         return record(self.store, verdicts)
 
     def mark(self, frame: int, x_px: float, y_px: float, note: str = "") -> Candidate:
@@ -167,10 +168,8 @@ class Search:
         A mark on an object that is known already lists that one, and opens it again unless it was found.
         """
         number = add_mark(self.store, frame, x_px, y_px, note)
-        for candidate in assess(self.store).candidates:
-            if candidate.mark == number:
-                break
-        else:
+        listed = assess(self.store).candidates
+        if (candidate := next(iter(listed[listed.mark == number]), None)) is None:
             raise NotReady(
                 "The mark is stored, and will be listed when the scan has placed its flight again."
             )
@@ -179,7 +178,7 @@ class Search:
         name_marked(self.store, number, candidate.id)
         if candidate.verdict is None and not candidate.reopened:
             return candidate
-        return next((c for c in assess(self.store).candidates if c.id == candidate.id), candidate)
+        return assess(self.store).candidates.get(candidate.id) or candidate
 
     def mark_test_object(self, lat: float, lon: float, flight: int | None = None, note: str = "") -> int:
         """Say where an object like the target lay during a flight; by default the latest that saw the place."""

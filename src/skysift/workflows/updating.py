@@ -1,7 +1,8 @@
 """Change a stored search, then report."""
 
-import math
 from pathlib import Path
+
+import numpy as np
 
 from skysift.export.outputs import write_outputs
 from skysift.progress import Progress
@@ -21,10 +22,8 @@ def update_and_report(folder: Path, options: Options, progress: Progress | None 
 
 def nearest_alert(assessment: Assessment, lat: float, lon: float) -> tuple[int, float] | None:
     """Return the number and distance of the unreviewed alert that a typed place may mean."""
-    east_north = assessment.projection.east_north
-    alerts = [
-        (c.id, math.dist(east_north((lat, lon)), east_north((c.lat, c.lon))))
-        for c in assessment.candidates
-        if c.alert and not c.verdict
-    ]
-    return min((alert for alert in alerts if alert[1] < NEAR_M), key=lambda alert: alert[1], default=None)
+    alerts = assessment.candidates[assessment.candidates.status == "alert"]
+    away_m = np.hypot(*(alerts.place_m - assessment.projection.east_north((lat, lon))).T)
+    if away_m.min(initial=NEAR_M) < NEAR_M:
+        return int(alerts.id[away_m.argmin()]), float(away_m.min())
+    return None

@@ -7,16 +7,19 @@ import numpy as np
 import shapely
 
 from skysift.console.api.flying import flight_news
+from skysift.console.api.review import described
 from skysift.console.calls import Call, Form, get
 from skysift.console.wording import without_options
-from skysift.export.wording import chance_of, percent
+from skysift.export.wording import percent
 from skysift.geo.areas import Segment
-from skysift.search.assessed.candidates import Candidate
+from skysift.search.review.verdicts import every_verdict
+from skysift.workflows.desk.desk import Desk
 from skysift.workflows.desk.overview import Overview
 from skysift.workflows.desk.plans import latest_plan
 from skysift.workflows.desk.preferences import written
 
 MOST_SKIPPED = 200
+MOST_SENT = {"alert": 1000, "weak": 500}
 
 
 class Whereabouts(Form):
@@ -56,12 +59,6 @@ def search(call: Call) -> dict[str, Any]:
     if ground.rings:
         place = ground.rings.lat, ground.rings.lon
         rings = {"at": place, "written": written(*place), "distances_m": ground.rings.distances_m}
-    with desk.open() as stored:
-        candidates = desk.candidates(stored)
-    assessed = {c.id: c for c in overview.assessment.candidates} if overview else {}
-    later = {
-        c.id for c in candidates if c is not assessed.get(c.id)
-    }  # judged since the probabilities were worked out
     if plan := latest_plan(desk.folder):
         plan.notes = [without_options(note) for note in plan.notes]
     return {
@@ -87,16 +84,25 @@ def search(call: Call) -> dict[str, Any]:
         "other_prior": ground.other_prior,
         "plan": plan,
         "since_plan": plan.outdated_by(desk.footing) if plan else [],
-        "candidates": [_candidate(c, c.id not in later) for c in candidates],
-        "lagging": bool(later),
+        **_queue(desk, overview),
         "result": overview and _result(overview),
     }
 
 
-def _candidate(c: Candidate, assessed: bool) -> dict[str, Any]:
-    facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
-    chance = chance_of(c) if assessed else ""
-    return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
+def _queue(desk: Desk, overview: Overview | None) -> dict[str, Any]:
+    """A page is sent only the head of a long queue. More follows as that is reviewed."""
+    if overview is None:
+        return {"candidates": [], "unsent": dict.fromkeys(MOST_SENT, 0), "lagging": False}
+    with desk.open() as stored:
+        listed, later = overview.with_verdicts(overview.assessment.candidates, every_verdict(stored.store))
+    unsent = {kind: (listed.status == kind) & (listed.mark == 0) for kind in MOST_SENT}
+    unsent = {kind: these & (these.cumsum() > MOST_SENT[kind]) for kind, these in unsent.items()}
+    sent = ~np.any(list(unsent.values()), axis=0)
+    return {
+        "candidates": [described(c, not lags) for c, lags in zip(listed[sent], later[sent], strict=True)],
+        "unsent": {kind: these.sum() for kind, these in unsent.items()},
+        "lagging": later.any(),
+    }
 
 
 def _outline(segment: Segment) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from starlette.responses import Response
 
 from skysift.console.calls import Call, Form, get, post
 from skysift.errors import InputError
-from skysift.export.wording import round_length
+from skysift.export.wording import chance_of, round_length
 from skysift.geo.coordinates import parse_lat_lon
 from skysift.search import Search
+from skysift.search.assessed.candidates import Candidate
 from skysift.search.stored.pictures import CROP_SIZES
 from skysift.search.stored.records import Frame, View
 from skysift.workflows.desk.preferences import written
@@ -19,12 +20,19 @@ Number = Annotated[int, Field(ge=1, lt=2**62)]
 
 
 def views_answer(search: Search, views: Sequence[View], side_m: float) -> dict[str, Any]:
-    def described(view: View) -> dict[str, Any]:
+    def framed(view: View) -> dict[str, Any]:
         frame = search.store.get(Frame, view.frame)
         size = frame.tags.width, frame.tags.height
         return vars(view) | {"name": frame.name, "time_s": frame.time_in_video_s, "size": size}
 
-    return {"views": [described(view) for view in views], "side_m": side_m, "bar_m": round_length(side_m / 3)}
+    return {"views": [framed(view) for view in views], "side_m": side_m, "bar_m": round_length(side_m / 3)}
+
+
+def described(c: Candidate, assessed: bool) -> dict[str, Any]:
+    """A chance is given only if it has been `assessed` since the candidate's latest verdict."""
+    facts = ("id", "lat", "lon", "error_m", "looks", "shown_in", "status", "verdict", "note", "reopened")
+    chance = chance_of(c) if assessed else ""
+    return {name: getattr(c, name) for name in (*facts, "matched", "in_prior")} | {"chance": chance}
 
 
 def candidate(call: Call) -> dict[str, Any]:
@@ -33,6 +41,13 @@ def candidate(call: Call) -> dict[str, Any]:
         chosen = call.desk.candidate(search, call["number"])
         views = views_answer(search, search.views(chosen), side_m)
     return views | {"written": written(chosen.lat, chosen.lon), "looks": chosen.looks}
+
+
+def listing(call: Call) -> dict[str, Any]:
+    """For a candidate too far down the queue to have been sent."""
+    with call.desk.open() as search:
+        chosen = call.desk.candidate(search, call["number"])
+    return described(chosen, chosen == call.desk.assessed().assessment.candidates.get(chosen.id))
 
 
 def frame(call: Call) -> Response:
@@ -98,6 +113,7 @@ def lay_test_object(call: Call) -> dict[str, Any]:
 
 ROUTES = [
     get("/candidates/{number:int}", candidate),
+    get("/listing/{number:int}", listing),
     get("/frames/{number:int}", frame),
     post("/verdict", verdict),
     post("/undo", undo),

@@ -1,6 +1,6 @@
 // The server, and what this page knows of it. Polling survives a phone's sleep and a lost network.
 
-import { redraw } from "./dom.js";
+import { count, redraw } from "./dom.js";
 
 const POLL_MS = 1000, BUSY_POLL_MS = 400, PATIENCE_MS = 4000;
 const PAGE = Math.random().toString(36).slice(2);
@@ -43,7 +43,12 @@ export const job = (kind) => (state.news.job?.kind === kind ? state.news.job : n
 export const busy = () => state.news.job?.state === "running";
 export const flight = () => (state.news.flight?.under_way ? state.news.flight : null);
 export const finds = () => state.search?.candidates.filter((c) => c.verdict === "found").map((c) => c.id) ?? [];
-export const waiting = () => state.search?.candidates.filter((c) => c.status === "alert" || c.status === "marked") ?? [];
+
+/** How many candidates have a status. The console sends only the head of a long queue. */
+export const tally = (status) => (state.search?.candidates.filter((c) => c.status === status).length ?? 0) + (state.search?.unsent[status] ?? 0);
+
+/** What waits for a reviewer, in words such as "3 alerts and 1 mark"; empty if nothing does. */
+export const backlog = () => [[tally("alert"), "alert"], [tally("marked"), "mark"]].filter(([n]) => n).map((each) => count(...each)).join(" and ");
 
 export async function poll() {
   clearTimeout(timer);

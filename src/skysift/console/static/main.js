@@ -1,6 +1,6 @@
 // The frame round every page: the tabs, the strips that must always show, and the keys.
 
-import { busy, finds, flight, get, onChange, poll, post, state, waiting } from "./api.js";
+import { busy, finds, flight, get, onChange, poll, post, state, tally } from "./api.js";
 import { button, fill, h, icon, link, live, redraw, sheet, toast, topSheet, when } from "./dom.js";
 import { flightStrip } from "./pages/cockpit.js";
 import { showMap } from "./map.js";
@@ -84,7 +84,7 @@ function strips() {
 }
 
 for (const name of Object.keys(PAGES)) {
-  const badge = name === "review" && live(() => waiting().length, (n) => n > 0 && h("span.count", n > 999 ? "999+" : n));
+  const badge = name === "review" && live(() => tally("alert") + tally("marked"), (n) => n > 0 && h("span.count", n > 999 ? "999+" : n));
   tabs[name] = h("a", { href: `#${name}` }, icon(name), h("span", name[0].toUpperCase() + name.slice(1)), badge);
 }
 fill(byId("tabs"), Object.values(tabs));

@@ -13,12 +13,15 @@ from skysift.geo.areas import Segment
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.search.assessed.assumptions import Assumptions
-from skysift.search.assessed.candidates import BY_EYE, Candidate, Lead, Seen, gather_leads, give_numbers
+from skysift.search.assessed.candidates import Candidates
 from skysift.search.assessed.chances import Weights
 from skysift.search.assessed.coverage import Coverage, SegmentRow
+from skysift.search.assessed.judging import Judged
+from skysift.search.assessed.leads import Leads, gather_leads
+from skysift.search.assessed.numbering import Numbering
 from skysift.search.assessed.regions import Layout, Region
-from skysift.search.review.verdicts import Outdated
-from skysift.search.stored.records import Evidence, Numbered, Settings
+from skysift.search.review.verdicts import Outdated, standing
+from skysift.search.stored.records import Evidence, Settings, Verdict
 from skysift.search.stored.store import Store
 
 REST_OF_WORLD = 0.2
@@ -36,7 +39,7 @@ class Assessment:
     projection: Projection
     regions: list[Region]
     merged: int  # how many of the cells that were fused lie along the side of one of the maps'
-    candidates: list[Candidate]
+    candidates: Candidates
     segments: list[SegmentRow]
     outlines: list[Segment]
     prior: str
@@ -103,24 +106,28 @@ def assess(store: Store) -> Assessment:
         if not (evidence := store.all(Evidence)):
             raise NotReady(f"{store.folder} has no finished flight yet.")
         settings, assumptions = store.get(Settings), store.find(Assumptions) or Assumptions()
-        leads = gather_leads(store, evidence, settings.target.size_m)
-        last_number, behind = max(store.numbers(Numbered), default=0), is_behind(store)
+        verdicts, behind = standing(store), is_behind(store)
+        leads = gather_leads(store, evidence, verdicts, settings.target.size_m)
+        numbering = Numbering(store, leads, settings.target.size_m)
+    judged = Judged.of(leads, numbering.ids, verdicts)
     projection, prior = settings.projection, assumptions.prior()
     assert projection is not None
     layout = Layout.of(evidence.values(), prior.bounds_m(projection) if prior else None)
     told = layout.flat(lambda grid: assumptions.hidden(grid, projection))
     coverage = Coverage.of(evidence.values(), layout, told)
     before = layout.flat(lambda g: prior.mass(g, projection) if prior else np.full(g.size, 1 / layout.size))
-    places = np.array([(lead.best[1].east_m, lead.best[1].north_m) for lead in leads]).reshape(-1, 2)
-    cells = layout.cells_at(on_map := layout.onto(places))
-    verdicts = np.array([lead.standing_verdict or "" for lead in leads], str)
+    places, alert = leads.seen.place_m[judged.best], leads.seen.alert[judged.best]
+    cells, open_ = layout.cells_at(on_map := layout.onto(places)), judged.verdict == ""
 
     seen_share = float(before[coverage.looks > 0].sum())
-    expected = (settings.expected or _guess_count(leads, coverage, seen_share)) if settings.many else None
-    log_ratios = _log_ratios(leads, settings, coverage, 1.0 if expected is None else expected * seen_share)
+    expected = (
+        (settings.expected or _guess_count(alert.sum(), coverage, seen_share)) if settings.many else None
+    )
+    in_view = 1.0 if expected is None else expected * seen_share
+    log_ratios = _lowered(leads.seen.log_ratio[judged.best], settings, coverage, in_view)
     log_ratios += _later_misses(leads, places, evidence, told[cells])
-    mass = before * layout.flat(lambda grid: _clue_gain(leads, grid, projection))
-    weights = Weights.of(layout, mass, coverage.ratio, on_map, log_ratios, verdicts)
+    mass = before * layout.flat(lambda grid: _clue_gain(judged.clues, grid, projection))
+    weights = Weights.of(layout, mass, coverage.ratio, on_map, log_ratios, judged.verdict)
     rest = elsewhere = None
     if expected is None:
         default = REST_OF_WORLD if prior else REST_OF_WORLD_UNTOLD
@@ -128,33 +135,25 @@ def assess(store: Store) -> Assessment:
         probability, chance, elsewhere = weights.of_one(rest / (1 - rest) + max(1 - float(before.sum()), 0.0))
     else:
         probability, chance = weights.of_many(expected)
-    chance = np.where(
-        np.isinf(log_ratios) & (verdicts == ""), probability[cells] / layout.merged**2, chance
-    )  # marks
-    unreviewed = chance[np.array([lead.best[1].alert for lead in leads], bool) & (verdicts == "")].sum()
+    only_marked = np.isinf(log_ratios) & open_
+    chance[only_marked] = probability[cells[only_marked]] / layout.merged**2
+    unreviewed = chance[alert & open_].sum()
     remaining = 1.0
     if expected is not None:
         remaining = probability.sum() - len(weights.found_cells)
         remaining += expected * max(1 - float(before.sum()), 0.0)
 
     in_prior = before[cells] > 0
-    marked = np.array([lead.mark is not None for lead in leads], bool)
-    # What a person saw comes before what the detector did.
-    order = np.lexsort(
-        (-log_ratios, -chance, ~(marked & (verdicts == "")), verdicts != "", verdicts != "found")
-    )
-    among_best = (np.cumsum(((verdicts == "") & in_prior & ~marked)[order]) <= settings.top) & in_prior[order]
-    always = marked | np.array([lead.best[1].alert or lead.verdict is not None for lead in leads], bool)
-    listed = order[among_best | always[order]].tolist()
-    give_numbers(store, [leads[i] for i in listed], settings.target.size_m, last_number)
-    lat_lon, outlines, share = projection.lat_lon(places), assumptions.table_segments(), 1 - (rest or 0.0)
+    listed = _listed(judged, alert, in_prior, chance, log_ratios, settings.top)
+    numbering.give(judged.best[listed])
+    outlines, share = assumptions.table_segments(), 1 - (rest or 0.0)
     maps = probability, coverage.pod, coverage.looks, coverage.hidden, before > 0
     return Assessment(
         settings,
         projection,
         [Region(*each) for each in zip(layout.grids, *map(layout.split, maps), strict=True)],
         layout.merged,
-        [_candidate(leads[i], float(chance[i]), lat_lon[i], bool(in_prior[i])) for i in listed],
+        Candidates.of(leads, judged, numbering.ids, chance, in_prior, projection)[listed],
         coverage.segment_rows(outlines, prior, projection, before, share),
         outlines,
         prior.describe() if prior else "uniform over the map",
@@ -167,17 +166,24 @@ def assess(store: Store) -> Assessment:
     )
 
 
-def _guess_count(leads: Sequence[Lead], coverage: Coverage, seen_share: float) -> float:
+def _listed(
+    judged: Judged, alert: NDArray, in_prior: NDArray, chance: NDArray, log_ratios: NDArray, top: int
+) -> NDArray:
+    """Return the leads to list, best first. What a person saw comes before what the detector did."""
+    open_, marked = judged.verdict == "", judged.mark > 0
+    group = np.select([judged.verdict == "found", open_ & marked, open_], [0, 1, 2], 3)
+    order = np.lexsort((-log_ratios, -chance, group.astype(np.int8)))
+    among_best = (np.cumsum((open_ & in_prior & ~marked)[order]) <= top) & in_prior[order]
+    return order[among_best | (marked | alert | ~open_)[order]]
+
+
+def _guess_count(alerts: int, coverage: Coverage, seen_share: float) -> float:
     """Return how many targets the prior holds. With nothing else to go on, half of the alerts are taken as real."""
     hectares = np.count_nonzero(coverage.looks) * coverage.layout.cell_m**2 / 1e4
-    alerts = sum(lead.best[1].alert for lead in leads)
     return float(np.clip(alerts / 2, 1, max(10, 5 * hectares))) / max(seen_share, 0.01)
 
 
-def _log_ratios(
-    leads: Sequence[Lead], settings: Settings, coverage: Coverage, targets_in_view: float
-) -> NDArray:
-    log_ratios = np.array([lead.best[1].log_ratio for lead in leads])
+def _lowered(log_ratios: NDArray, settings: Settings, coverage: Coverage, targets_in_view: float) -> NDArray:
     if settings.fusion not in ("correlated", "best-look"):  # the paper's baselines are left as it has them
         return log_ratios
     if settings.detector == "scores":  # a simulated world's scores follow the model exactly, with no clutter
@@ -187,54 +193,27 @@ def _log_ratios(
     return against_clutter(log_ratios, seen, max(room, 0.1 * seen), targets_in_view)
 
 
-def _clue_gain(leads: Sequence[Lead], grid: Grid, projection: Projection) -> NDArray:
+def _clue_gain(clues: Sequence[Verdict], grid: Grid, projection: Projection) -> NDArray:
     gain = np.ones(grid.shape)
-    for clue in (lead.verdict for lead in leads if lead.verdict and lead.verdict.kind == "clue"):
+    for clue in clues:
         column, row = grid.column_row(projection.east_north((clue.lat, clue.lon)))
         down, across = (
             np.exp(-0.5 * ((np.arange(size) + 0.5 - at) * grid.cell_m / CLUE_REACH_M) ** 2)
             for size, at in zip(grid.shape, (row, column), strict=True)
         )
-        gain = np.maximum(gain, 1 + CLUE_GAIN * np.outer(down, across))
+        near = np.ix_(down > 1e-9, across > 1e-9)
+        gain[near] = np.maximum(gain[near], 1 + CLUE_GAIN * down[near[0]] * across[near[1]])
     return gain
 
 
-def _later_misses(
-    leads: Sequence[Lead], places: NDArray, evidence: Mapping[int, Evidence], told: NDArray
-) -> NDArray:
+def _later_misses(leads: Leads, places: NDArray, evidence: Mapping[int, Evidence], told: NDArray) -> NDArray:
     """Return the log of the chance that later flights missed each lead. Earlier ones say nothing: people move."""
-    last = np.array([max(flight for flight, _ in lead.sightings) for lead in leads])
-    pod = np.zeros(len(leads))
+    last, pod, (x, y) = np.zeros(len(leads), int), np.zeros(len(leads)), places.T
+    np.maximum.at(last, leads.lead, leads.flight)
     for flight, each in evidence.items():
-        cells = each.grid.cells_at(places)
+        west, south, east, north = each.grid.bounds_m
+        over = np.flatnonzero((last < flight) & (x >= west) & (x < east) & (y > south) & (y <= north))
+        cells = each.grid.cells_at(places[over])
         there = each.pod.ravel()[cells] * each.visible.ravel()[cells] * (1 - each.canopy.ravel()[cells])
-        pod = np.maximum(pod, there * ((cells >= 0) & (flight > last)))
+        pod[over] = np.maximum(pod[over], there * (cells >= 0))
     return np.log1p(-np.minimum(pod * (1 - told), 0.9))
-
-
-def _candidate(lead: Lead, probability: float, lat_lon: NDArray, in_prior: bool) -> Candidate:
-    key, best = lead.best
-    assert lead.id is not None
-    keys = sorted(lead.sightings, key=lambda other: ((other[0] == BY_EYE) == best.alert, other != key))
-    frames = tuple(dict.fromkeys(frame for each in keys for frame in lead.sightings[each].frames))
-    return Candidate(
-        lead.id,
-        probability,
-        lat=float(lat_lon[0]),
-        lon=float(lat_lon[1]),
-        error_m=best.error_m,
-        looks=len(frames),
-        shown_in=len({frame for sighting in lead.sightings.values() for frame in sighting.shown_in}),
-        alert=best.alert,
-        log_ratio=0.0 if key[0] == BY_EYE else best.log_ratio,
-        matched=best.matched,
-        in_prior=in_prior,
-        verdict=lead.standing_verdict,
-        reopened=lead.verdict is not None and lead.standing_verdict is None,
-        note=lead.note,
-        sightings=tuple(
-            Seen(*k, lead.sightings[k].frames[0], *lead.sightings[k].at[0].tolist()) for k in keys
-        ),
-        frames=frames,
-        mark=lead.mark,
-    )

@@ -35,11 +35,12 @@ class Weights:
         cells, each = layout.cells_at(places_m), layout.merged**2
         within = np.floor(places_m / layout.cell_m * layout.merged).astype(int) % layout.merged
         keys, lead_spots = np.unique(cells * each + within @ (1, layout.merged), return_inverse=True)
+        open_ = verdicts == ""
         with np.errstate(divide="ignore"):
             ground = np.log(mass * ratio / each)
-            leads = np.where(verdicts == "", np.log(mass[cells] / each) + log_ratios, -np.inf)
+            leads = np.where(open_, np.log(mass[cells] / each) + log_ratios, -np.inf)
         spots = ground[spot_cells := keys // each]
-        spots[lead_spots[verdicts != ""]] = -np.inf
+        spots[lead_spots[~open_]] = -np.inf
         np.maximum.at(spots, lead_spots, leads)
         plain = each - np.bincount(spot_cells, minlength=layout.size)
         return cls(ground, plain, spots, spot_cells, leads, lead_spots, verdicts == "found")

@@ -1,32 +1,49 @@
 """The crops that a reviewer is shown: of a candidate, or of any ground."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from skysift.errors import InputError
 from skysift.search.assessed.assessment import assess
-from skysift.search.assessed.candidates import BY_EYE, Candidate, Seen
+from skysift.search.assessed.candidates import Candidate, Seen
+from skysift.search.assessed.leads import BY_EYE
 from skysift.search.review.marks import sighting_of
 from skysift.search.review.verdicts import Mark
 from skysift.search.review.viewpoints import glimpses_of
-from skysift.search.stored.packing import unpack
+from skysift.search.stored.packing import pack, unpack
 from skysift.search.stored.pictures import CROP_SIZES, MOST_VIEWS
 from skysift.search.stored.records import Evidence, Frame, Settings, View
 from skysift.search.stored.store import Store
 
+WHERE = "flight = ? AND sighting = ?"
 
-def views_of(store: Store, candidate: Candidate) -> list[View]:
-    found = [_views(store, seen) for seen in candidate.sightings]
-    if None in found:  # a flight was fused again since the candidate was listed
-        now = [seen for c in assess(store).candidates if c.id == candidate.id for seen in c.sightings]
-        found = [_views(store, seen) for seen in now]
-    views: dict[int, View] = {}
-    for view in (view for each in found for view in each or ()):
-        views.setdefault(view.frame, view)
-    return list(views.values())
+
+def views_of(store: Store, candidates: Iterable[Candidate], keep: bool = False) -> dict[int, list[View]]:
+    """Return each one's views by its number. With `keep`, those that had to be drawn are stored for next time."""
+    sightings = {c.id: c.sightings for c in candidates}
+    stored = {seen: _stored(store, seen) for own in sightings.values() for seen in own}
+    # A flight may have been fused again since the candidates were listed.
+    if moved := [number for number, own in sightings.items() if any(stored[seen] is None for seen in own)]:
+        now = {c.id: c.sightings for c in assess(store).candidates.numbered(moved)}
+        sightings |= {number: now.get(number, ()) for number in moved}
+        stored |= {seen: _stored(store, seen) for own in now.values() for seen in own}
+    blank = {seen: views for seen, views in stored.items() if views and not views[0].jpeg}
+    stored |= (drawn := _drawn(store, blank))
+    if keep and drawn:
+        with store.transaction():
+            for seen, views in drawn.items():
+                if all(view.jpeg for view in views):
+                    sql = f"UPDATE views SET data = ? WHERE {WHERE} AND data = ?"
+                    store.query(sql, pack(views), seen.flight, seen.position, pack(blank[seen]))
+    return {
+        number: _one_a_frame(view for seen in own for view in stored[seen] or () if view.jpeg)
+        for number, own in sightings.items()
+    }
 
 
 def views_at(store: Store, lat: float, lon: float, side_m: float | None, most: int | None) -> list[View]:
@@ -34,52 +51,74 @@ def views_at(store: Store, lat: float, lon: float, side_m: float | None, most: i
         raise InputError(f"{lat:g}, {lon:g} is not on Earth; latitude comes first.")
     if side_m is not None and not 0 < side_m < math.inf:
         raise InputError(f"A crop's side must be above 0 m, not {side_m:g}.")
-    settings = store.get(Settings)
-    if (
-        settings.projection is None
-        or not np.isfinite(place_m := settings.projection.east_north((lat, lon))).all()
-    ):
+    projection = store.get(Settings).projection
+    if projection is None or not np.isfinite(place_m := projection.east_north((lat, lon))).all():
         return []
-    side_m = side_m or CROP_SIZES * settings.target.size_m
     glimpses = glimpses_of(store, place_m, store.numbers(Evidence))[:most]
-    return [view for each in glimpses if (view := _draw(store, each.frame, each.at, side_m))]
+    return [view for each in glimpses for view in _view(store, each.frame, each.at, side_m)]
 
 
-def _views(store: Store, seen: Seen) -> list[View] | None:
+def _one_a_frame(views: Iterable[View]) -> list[View]:
+    first: dict[int, View] = {}
+    for view in views:
+        first.setdefault(view.frame, view)
+    return list(first.values())
+
+
+def _stored(store: Store, seen: Seen) -> list[View] | None:
     """Return None if what is stored in that sighting's place is now another object."""
     if seen.flight == BY_EYE:
-        return _marked_views(store, store.get(Mark, seen.position))
-    rows = store.query("SELECT data FROM views WHERE flight = ? AND sighting = ?", seen.flight, seen.position)
+        return _marked(store, store.get(Mark, seen.position))
+    rows = store.query(f"SELECT data FROM views WHERE {WHERE}", seen.flight, seen.position)
     if not rows:
         return None if store.query("SELECT 1 FROM views WHERE flight = ? LIMIT 1", seen.flight) else []
-    views, tags = unpack(list[View], rows[0][0]), store.get(Frame, seen.frame).tags
-    for first in views[:1]:
-        if (
-            first.frame != seen.frame
-            or math.hypot(first.x_px - seen.x * tags.width, first.y_px - seen.y * tags.height) > 1
-        ):
-            return None
-    return [drawn for view in views if (drawn := view if view.jpeg else _drawn(store, view))]
+    first, *_ = views = unpack(list[View], rows[0][0])
+    away_px = math.dist((first.x_px, first.y_px), np.multiply((seen.x, seen.y), _size(store, seen.frame)))
+    return views if first.frame == seen.frame and away_px <= 1 else None
 
 
-def _draw(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
-    from skysift.search.review.drawing import draw_view  # slow to import, and most views are stored
+def _drawn(store: Store, blank: Mapping[Seen, Sequence[View]]) -> dict[Seen, list[View]]:
+    """Give views their pictures, decoding each frame once."""
+    in_frame, jpegs = defaultdict[int, list[View]](list), dict[View, bytes]()
+    for view in (view for views in blank.values() for view in views):
+        in_frame[view.frame].append(view)
+    for frame, views in in_frame.items():
+        at = np.divide([(view.x_px, view.y_px) for view in views], _size(store, frame))
+        jpegs.update(zip(views, _crops(store, frame, at), strict=False))
+    return {
+        seen: [replace(view, jpeg=jpegs.get(view, b"")) for view in views] for seen, views in blank.items()
+    }
 
-    return draw_view(store, frame, at, side_m, mark)
 
-
-def _drawn(store: Store, view: View) -> View | None:
-    tags, side_m = store.get(Frame, view.frame).tags, CROP_SIZES * store.get(Settings).target.size_m
-    drawn = _draw(store, view.frame, np.array([view.x_px / tags.width, view.y_px / tags.height]), side_m)
-    return drawn and replace(view, jpeg=drawn.jpeg)
-
-
-def _marked_views(store: Store, mark: Mark) -> list[View]:
+def _marked(store: Store, mark: Mark) -> list[View]:
     if (sighting := sighting_of(store, mark, store.numbers(Evidence))) is None:
         return []
-    side_m = CROP_SIZES * store.get(Settings).target.size_m
     return [
         view
         for frame, at in zip(sighting.frames[:MOST_VIEWS], sighting.at, strict=False)
-        if (view := _draw(store, frame, at, side_m, mark if frame == mark.frame else None))
+        for view in _view(store, frame, at, mark=mark if frame == mark.frame else None)
     ]
+
+
+def _view(
+    store: Store, frame: int, at: ArrayLike, side_m: float | None = None, mark: Mark | None = None
+) -> list[View]:
+    """Return the one view of a place in a frame, or none."""
+    x_px, y_px = np.multiply(at, _size(store, frame)).round(1).tolist()
+    return [
+        View(frame, x_px, y_px, mark is not None, jpeg) for jpeg in _crops(store, frame, at, side_m, mark)
+    ]
+
+
+def _crops(
+    store: Store, frame: int, at: ArrayLike, side_m: float | None = None, mark: Mark | None = None
+) -> list[bytes]:
+    from skysift.search.review.drawing import draw_crops  # slow to import, and most views are stored
+
+    side_m = side_m or CROP_SIZES * store.get(Settings).target.size_m
+    return draw_crops(store, frame, np.reshape(at, (-1, 2)), side_m, mark)
+
+
+def _size(store: Store, frame: int) -> tuple[int, int]:
+    tags = store.get(Frame, frame).tags
+    return tags.width, tags.height

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift.geo.grid import Grid
-from skysift.search.stored.records import Evidence
+from skysift.search.stored.records import Evidence, Sightings
 
 MOST_CELLS = 4_000_000
 
@@ -51,7 +51,14 @@ def folded(
     maps = np.log(np.maximum(1 - shortfall, 1e-9)), pod / np.maximum(visible, 1e-9), visible, crowns / seen
     log_ratio, pod, visible, canopy = (values.astype(np.float16) for values in maps)
     return Evidence(
-        grid, log_ratio, pod, visible, canopy, np.minimum(looks + 0.5, 255).astype(np.uint8), [], merged
+        grid,
+        log_ratio,
+        pod,
+        visible,
+        canopy,
+        np.minimum(looks + 0.5, 255).astype(np.uint8),
+        Sightings.of([]),
+        merged,
     )
 
 
@@ -62,6 +69,7 @@ def coarsened(evidence: Evidence, merged: int) -> Evidence:
     log_ratio, pod, visible, canopy = (
         m.astype(np.float32) for m in (e.log_ratio, e.pod, e.visible, e.canopy)
     )
-    maps = -np.expm1(log_ratio), pod * visible, visible, e.looks > 0, canopy, e.looks
+    seen = (e.looks > 0) | (visible + canopy > 0)  # a merged cell on the edge has a count that rounds to 0
+    maps = -np.expm1(log_ratio), pod * visible, visible, seen, canopy, e.looks
     means = (mean_over(values, e.grid, factor) for values in maps)
     return replace(folded(e.grid.coarser(factor), merged, *means), sightings=e.sightings)

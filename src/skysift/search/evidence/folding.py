@@ -18,7 +18,7 @@ from skysift.search.evidence.looks import StoredFrame, footprint, is_searched, s
 from skysift.search.evidence.parts import Fusing, Part
 from skysift.search.evidence.pieces import Piece, once_each, pieces_of
 from skysift.search.evidence.visibility import Tested, assumed, tested
-from skysift.search.stored.records import Evidence, Frame, Ground, Performance, Settings, Verdict
+from skysift.search.stored.records import Evidence, Frame, Ground, Performance, Settings, Sightings, Verdict
 from skysift.search.stored.store import Store
 
 MOST_AT_ONCE = 3  # pieces, of which each takes some hundreds of megabytes
@@ -63,7 +63,7 @@ def fold_flight(store: Store, ground: Ground, known: Sequence[Verdict], crew: Cr
     in_view = {index: shown for part in parts for index, shown in part.in_view.items()}
     targets = [(*each, in_view.get(index, [])) for index, each in enumerate(places)]
     test = tested(visibility, height_of, sightings, targets, fine.cell_m)
-    evidence = replace(_evidence(grid, merged, parts, test), sightings=sightings)
+    evidence = replace(_evidence(grid, merged, parts, test), sightings=Sightings.of(sightings))
     return Folded((evidence, _performance(ground, settings.target, parts, height_of, test)), too_small)
 
 

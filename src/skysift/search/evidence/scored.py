@@ -18,7 +18,16 @@ from skysift.register.shots import Placement
 from skysift.search.evidence.fitting import ALERT_RATIO
 from skysift.search.stored.pictures import Map, to_jpeg
 from skysift.search.stored.placements import Placements
-from skysift.search.stored.records import Cover, Evidence, Frame, Ground, Performance, Pictures, Sighting
+from skysift.search.stored.records import (
+    Cover,
+    Evidence,
+    Frame,
+    Ground,
+    Performance,
+    Pictures,
+    Sighting,
+    Sightings,
+)
 from skysift.search.stored.store import Store
 
 SCORES = "scores"  # as a search's detector
@@ -143,7 +152,7 @@ def fuse_scores(store: Store, flight: int, most: int) -> tuple[Ground, Evidence,
     exact = Placements.of(Placement(camera, True, 0.0, 0.0, 0.0, 0.0) for camera in cameras.values())
     return (
         Ground(list(frames), exact, Terrain.flat()),
-        Evidence(grid, ratio, pod, visible, canopy, counts, [sighting(cell) for cell in shown]),
+        Evidence(grid, ratio, pod, visible, canopy, counts, Sightings.of(map(sighting, shown))),
         Performance(_by_resolution(laws), SCORES, len(frames), 0, 0, height_m, resolution_m, blind=blind),
     )
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -16,44 +18,31 @@ from skysift.search.evidence.looks import footprint
 from skysift.search.review.verdicts import Mark
 from skysift.search.review.viewpoints import Viewpoints
 from skysift.search.stored.pictures import CROP_PX, CROP_SIZES, MOST_VIEWS, from_file, to_jpeg, to_png
-from skysift.search.stored.records import Ground, Mosaic, Pictures, Sighting, View
+from skysift.search.stored.records import Ground, Mosaic, Pictures, Sightings, View
 from skysift.search.stored.store import Store
 
-MOST_DRAWN = 4000  # objects of a flight; the weaker ones' views have no picture until they are asked for
-MOSAIC_PIXELS = 1600**2
+MOST_DRAWN = 600  # objects of a flight; the weaker ones' views have no picture until they are wanted
+MOSAIC_PIXELS, MOSAIC_SIZES = 1600**2, 5
 NODE_PX = 16  # the mosaic's warp is worked out this far apart
 
 
 def draw_flight(
-    store: Store, ground: Ground, bounds: Grid, sightings: Sequence[Sighting], size_m: float, crew: Crew
+    store: Store, ground: Ground, bounds: Grid, seen: Sightings, size_m: float, crew: Crew
 ) -> tuple[Mosaic, list[list[View]]]:
     placed = ground.placed
     grid = Grid.covering(
         bounds.bounds_m, max(bounds.cell_m * (bounds.size / MOSAIC_PIXELS) ** 0.5, size_m / 20)
     )
-    wanted: dict[int, list[tuple[int, int]]] = {frame: [] for frame in placed}
-    for index in np.argsort([-each.log_ratio for each in sightings], kind="stable")[:MOST_DRAWN].tolist():
-        for rank, frame in enumerate(sightings[index].frames[:MOST_VIEWS]):
-            wanted[frame].append((index, rank))
-
-    def draw(job: tuple[int, Pictures]) -> tuple[tuple[Grid, NDArray, NDArray], list[bytes]]:
-        frame, pictures = job
-        camera, picture = placed[frame].camera, from_file(pictures.reduced)
-        at = np.array([sightings[index].at[rank] for index, rank in wanted[frame]]).reshape(-1, 2)
-        tiles = _tiles(camera, ground.terrain, picture, pictures, at, CROP_SIZES * size_m)
-        return _rectified(camera, ground.terrain, picture, grid), tiles
-
-    def view(index: int, rank: int) -> View:
-        sighting = sightings[index]
-        frame, (x, y) = sighting.frames[rank], sighting.at[rank].tolist()
-        lens, jpeg = placed[frame].camera.lens, drawn.get((index, rank), b"")
-        return View(
-            frame, round(x * lens.width, 1), round(y * lens.height, 1), frame in sighting.shown_in, jpeg
-        )
+    kept = [range(start, min(end, start + MOST_VIEWS)) for start, end in pairwise(seen.starts.tolist())]
+    frames, wanted = seen.frames.tolist(), {frame: list[int]() for frame in placed}
+    for index in np.argsort(-seen.log_ratio, kind="stable")[:MOST_DRAWN].tolist():
+        for look in kept[index]:
+            wanted[frames[look]].append(look)
 
     mosaic, merit = np.full((*grid.shape, 3), 128, np.uint8), np.zeros(grid.shape, np.float32)
-    drawn: dict[tuple[int, int], bytes] = {}
-    jobs = ((frame, store.get(Pictures, frame)) for frame in placed)
+    drawn: dict[int, bytes] = {}
+    draw = crew.shared(partial(_draw_frame, ground.terrain, grid, CROP_SIZES * size_m), len(placed))
+    jobs = ((placed[frame].camera, store.get(Pictures, frame), seen.at[wanted[frame]]) for frame in placed)
     for ((part, patch, worth), tiles), frame in zip(
         crew.map("Drawing", draw, jobs, len(placed)), placed, strict=True
     ):
@@ -64,23 +53,33 @@ def draw_flight(
             cv2.copyTo(patch[here], better.view(np.uint8), mosaic[there])
             np.maximum(merit[there], worth, out=merit[there])
         drawn.update(zip(wanted[frame], tiles, strict=True))
-    mask = to_png((merit > 0).view(np.uint8) * 255)
+    sizes = {frame: (p.camera.lens.width, p.camera.lens.height) for frame, p in placed.items()}
+    pixels = (seen.at * np.reshape([sizes[frame] for frame in frames], (-1, 2))).round(1).tolist()
+    shown = seen.shown.tolist()
     views = [
-        [view(i, rank) for rank in range(min(len(s.frames), MOST_VIEWS))] for i, s in enumerate(sightings)
+        [View(frames[k], pixels[k][0], pixels[k][1], shown[k], drawn.get(k, b"")) for k in own]
+        for own in kept
     ]
-    return Mosaic(grid, to_jpeg(mosaic, 85), mask), views
+    return mosaic_of(grid, mosaic, (merit > 0).view(np.uint8) * 255), views
 
 
-def draw_view(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> View | None:
-    """Return the view of a place in a frame, if that frame is placed and has a picture. `mark` is one made there."""
+def mosaic_of(grid: Grid, picture: NDArray, mask: NDArray) -> Mosaic:
+    jpegs, masks = [to_jpeg(picture, 85)], [to_png(mask)]
+    while len(jpegs) < MOSAIC_SIZES:
+        picture, mask = rescale(picture, 0.5), cv2.inRange(rescale(mask, 0.5), np.array(255), np.array(255))
+        jpegs.append(to_jpeg(picture, 80))
+        masks.append(to_png(mask))
+    return Mosaic(grid, jpegs, masks)
+
+
+def draw_crops(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> list[bytes]:
+    """Return a JPEG about each of (n, 2) places in a frame; none if it is not placed. `mark` is one made there."""
     if (placed := _placed(store, frame)) is None:
-        return None
+        return []
     camera, terrain, pictures = placed
     if mark and mark.crop:
         pictures = replace(pictures, crops=[mark.crop], crop_boxes=np.array([mark.crop_box]))
-    [tile] = _tiles(camera, terrain, from_file(pictures.reduced), pictures, at[None], side_m)
-    x_px, y_px = (at * (camera.lens.width, camera.lens.height)).round(1).tolist()
-    return View(frame, x_px, y_px, mark is not None, tile)
+    return _tiles(camera, terrain, from_file(pictures.reduced), pictures, at, side_m)
 
 
 def draw_ground(store: Store, frames: Sequence[int], grid: Grid) -> NDArray:
@@ -98,6 +97,14 @@ def draw_ground(store: Store, frames: Sequence[int], grid: Grid) -> NDArray:
             patch = cv2.remap(picture, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
             drawn[inside], blank = patch.reshape(grid.size, -1)[inside], blank[~inside[blank]]
     return drawn.reshape(*grid.shape, 3)
+
+
+def _draw_frame(
+    terrain: Terrain, grid: Grid, side_m: float, job: tuple[Camera, Pictures, NDArray]
+) -> tuple[tuple[Grid, NDArray, NDArray], list[bytes]]:
+    camera, pictures, at = job
+    picture = from_file(pictures.reduced)
+    return _rectified(camera, terrain, picture, grid), _tiles(camera, terrain, picture, pictures, at, side_m)
 
 
 def _placed(store: Store, frame: int) -> tuple[Camera, Terrain, Pictures] | None:
@@ -134,6 +141,7 @@ def _tiles(
     if not len(at):
         return []
     size = (camera.lens.width, camera.lens.height)
+    at = at.astype(float)
     ground = terrain.ground_from_pixels(camera, at * size)
     step = side_m / CROP_PX
     axes = [camera.pixels_from_points(ground + move) / size - at for move in ((step, 0, 0), (0, -step, 0))]

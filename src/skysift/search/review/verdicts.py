@@ -35,10 +35,14 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def every_verdict(store: Store) -> dict[int, Verdict]:
+    rows = store.query("SELECT id, data FROM records WHERE kind = ? ORDER BY id", Verdict.__name__)
+    return {number: _unpacked(data) for number, data in rows}
+
+
 def standing(store: Store) -> dict[int, Verdict]:
     """Return the verdicts that were not undone, oldest first."""
-    rows = store.query("SELECT id, data FROM records WHERE kind = ? ORDER BY id", Verdict.__name__)
-    return {number: verdict for number, data in rows if not (verdict := _unpacked(data)).undone}
+    return {number: verdict for number, verdict in every_verdict(store).items() if not verdict.undone}
 
 
 @lru_cache(maxsize=50_000)

@@ -25,13 +25,14 @@ class Viewpoints:
     frames: NDArray
     positions_m: NDArray
     rotations: NDArray
+    reach_m: NDArray
     widest: NDArray  # (n, 2): a bound on the slope of a ray in view, across and down
 
     @staticmethod
     def of(store: Store, flight: int | None) -> "Viewpoints | None":
         """Return None for a flight that has not been placed yet."""
-        data = None if flight is None else store.find_bytes(Ground.__name__, flight)
-        return None if data is None else _unpacked(data)
+        [changes] = store.query("SELECT total_changes(), data_version FROM pragma_data_version")
+        return None if flight is None else _read(store, flight, changes)
 
     def points_m(self, store: Store, frame: int, at: NDArray) -> NDArray:
         """Return the (n, 3) points that a placed frame shows at (n, 2) shares of its size; NaN for sky."""
@@ -46,11 +47,11 @@ class Viewpoints:
         terrain = self.ground.terrain
         point_m = point_m if len(point_m) == 3 else terrain.drape(point_m)
         offsets = point_m - self.positions_m
-        rays = np.einsum("ni,nij->nj", offsets, self.rotations)
-        near = np.linalg.norm(offsets, axis=1) <= FARTHEST * terrain.clearance_m(self.positions_m)
+        near = np.flatnonzero(np.einsum("ni,ni->n", offsets, offsets) <= self.reach_m**2)
+        rays = np.einsum("ni,nij->nj", offsets[near], self.rotations[near])
         glimpses = []
         for frame in self.frames[
-            near & (np.abs(rays[:, :2]) < self.widest * rays[:, 2:]).all(axis=1)
+            near[(np.abs(rays[:, :2]) < self.widest[near] * rays[:, 2:]).all(axis=1)]
         ].tolist():
             placement = self.ground.placed[frame]
             camera, lens = placement.camera, placement.camera.lens
@@ -83,15 +84,21 @@ def glimpses_of(
 
 
 @lru_cache(maxsize=64)
+def _read(store: Store, flight: int, changes: tuple[int, int]) -> Viewpoints | None:
+    """A large flight's poses are too slow to read for each crop, so they are read again only after `changes`."""
+    data = store.find_bytes(Ground.__name__, flight)
+    return None if data is None else _unpacked(data)
+
+
+@lru_cache(maxsize=64)
 def _unpacked(data: bytes) -> Viewpoints:
     """Keyed by the record's own bytes, so that new poses are never answered from old ones."""
     ground = unpack(Ground, data)
-    cameras = [placement.camera for placement in ground.placed.values()]
+    placements = ground.placements
+    placed = np.isfinite(placements.positions_m[:, 0])
+    frames, positions_m = np.array(ground.frames)[placed], placements.positions_m[placed]
+    reach_m = FARTHEST * ground.terrain.clearance_m(positions_m)
+    # Twice a pinhole's, which leaves room for any distortion.
     return Viewpoints(
-        ground,
-        np.array(list(ground.placed), int),
-        np.reshape([camera.position_m for camera in cameras], (-1, 3)),
-        np.reshape([camera.rotation for camera in cameras], (-1, 3, 3)),
-        # Twice a pinhole's, which leaves room for any distortion.
-        np.reshape([(c.lens.width / c.lens.fx, c.lens.height / c.lens.fy) for c in cameras], (-1, 2)),
+        ground, frames, positions_m, placements.rotations[placed], reach_m, placements.spans[placed]
     )

@@ -37,6 +37,16 @@ class Placements:
         return self.rows[:, _POSITION]
 
     @property
+    def rotations(self) -> NDArray:
+        return self.rows[:, _ROTATION].reshape(-1, 3, 3)
+
+    @property
+    def spans(self) -> NDArray:
+        """Each picture's width and height, in focal lengths."""
+        lenses = self.rows[:, _LENS]
+        return lenses[:, :2] / lenses[:, 2:4]
+
+    @property
     def matched(self) -> NDArray:
         return self.rows[:, _MATCHED] == 1
 

@@ -1,8 +1,10 @@
 """What a search keeps. A change to any field here is a change of the stored format."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
+import numpy as np
 from numpy.typing import NDArray
 
 from skysift.belief.model import ObservationModel
@@ -119,9 +121,11 @@ class Survey:
 
 @dataclass(frozen=True, eq=False)
 class Mosaic:
+    """A flight's photos on the map: at full size, and then halved again and again, for pages that show many."""
+
     grid: Grid
-    jpeg: bytes
-    mask_png: bytes
+    jpegs: list[bytes]
+    masks: list[bytes]  # PNGs
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +142,66 @@ class Sighting:
     shown_in: list[int]  # those in which it stands out
     alerts_in: list[int]  # those that would raise an alert alone
     at: NDArray  # (n, 2): its place in each of `frames`
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """A flight's sightings as columns. The last four have a row for each look, one sighting's after another's."""
+
+    place_m: NDArray  # (n, 2)
+    error_m: NDArray
+    log_ratio: NDArray
+    alert: NDArray
+    matched: NDArray
+    looks: NDArray
+    frames: NDArray
+    at: NDArray
+    shown: NDArray
+    alerting: NDArray
+
+    @classmethod
+    def of(cls, sightings: Iterable[Sighting]) -> "Sightings":
+        each = list(sightings)
+        return cls(
+            np.array([(s.east_m, s.north_m) for s in each], float).reshape(-1, 2),
+            np.array([s.error_m for s in each], float),
+            np.array([s.log_ratio for s in each], float),
+            np.array([s.alert for s in each], bool),
+            np.array([s.matched for s in each], bool),
+            np.array([len(s.frames) for s in each], np.int32),
+            np.array([frame for s in each for frame in s.frames], np.int32),
+            np.concatenate([np.empty((0, 2)), *(s.at for s in each)], dtype=np.float32),
+            np.array([frame in s.shown_in for s in each for frame in s.frames], bool),
+            np.array([frame in s.alerts_in for s in each for frame in s.frames], bool),
+        )
+
+    @classmethod
+    def joined(cls, parts: Iterable["Sightings"]) -> "Sightings":
+        columns = zip(*([getattr(part, each.name) for each in fields(cls)] for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    @cached_property
+    def starts(self) -> NDArray:
+        """The first look of each, and then the end of the last."""
+        return np.r_[0, self.looks.cumsum()]
+
+    @cached_property
+    def owners(self) -> NDArray:
+        """The sighting of each look."""
+        return np.repeat(np.arange(len(self)), self.looks)
+
+    def looks_of(self, index: int) -> slice:
+        return slice(self.starts.item(index), self.starts.item(index + 1))
+
+    def __len__(self) -> int:
+        return len(self.looks)
+
+    def __iter__(self) -> Iterator[Sighting]:
+        columns = (*self.place_m.T, self.error_m, self.log_ratio, self.alert, self.matched)
+        for index, row in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+            frames = self.frames[looks := self.looks_of(index)]
+            lists = (frames, frames[self.shown[looks]], frames[self.alerting[looks]])
+            yield Sighting(*(*row, *(each.tolist() for each in lists), self.at[looks]))
 
 
 @dataclass(frozen=True)
@@ -159,7 +223,7 @@ class Evidence:
     visible: NDArray  # the chance that it could
     canopy: NDArray
     looks: NDArray
-    sightings: list[Sighting]
+    sightings: Sightings
     merged: int = 1  # how many of the cells that were fused lie along the side of one of these
 
 
@@ -181,13 +245,18 @@ class Performance:
     out_of_scale: bool = False  # the frames were scored at a height that proved wrong, and not again since
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Numbered:
-    """What ties a candidate's number to its object when poses change: a place in one frame."""
+    """What ties a run of candidates' numbers to their objects when poses change. It is kept under the first."""
 
-    frame: int
-    at: tuple[float, float]
-    reach: tuple[float, float]  # a target's length, likewise as shares of the width and height
+    frames: NDArray
+    at: NDArray  # (n, 2): a place in each of those frames
+    place_m: NDArray  # where each lay then, which tells apart two objects that share that place
+
+    @classmethod
+    def lost(cls, count: int) -> "Numbered":
+        """Return a run that is tied to nothing."""
+        return cls(np.zeros(count, np.int32), np.zeros((count, 2), np.float32), np.zeros((count, 2)))
 
 
 @dataclass(frozen=True)

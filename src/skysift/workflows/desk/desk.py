@@ -10,6 +10,7 @@ from skysift.errors import InputError, SearchError
 from skysift.search import Search
 from skysift.search.assessed.assessment import NotReady
 from skysift.search.assessed.candidates import Candidate
+from skysift.search.review.verdicts import every_verdict
 from skysift.search.stored.practice import is_simulated
 from skysift.search.stored.records import Settings, Verdict
 from skysift.search.stored.store import FILE_NAME, Store
@@ -50,7 +51,7 @@ class Desk:
         self._closing, self._stale = Event(), (self.folder / STALE_MARK).exists()
         self._version = self._data_version()
         try:
-            self._written = self._watched.store.all(Verdict)
+            self._written = every_verdict(self._watched.store)
             self.refresh()
         except BaseException:
             self._watched.close()
@@ -84,12 +85,11 @@ class Desk:
             raise NotReady("This search has no finished flight yet; scan some photos first.")
         return self.overview
 
-    def candidates(self, search: Search) -> list[Candidate]:
-        """Return them with every stored verdict, even one that the probabilities do not have yet."""
-        return self.overview.candidates(search.store.all(Verdict)) if self.overview else []
-
     def candidate(self, search: Search, number: int) -> Candidate:
-        if (found := next((c for c in self.candidates(search) if c.id == number), None)) is None:
+        """Return it with its stored verdict, even one that the probabilities do not have yet."""
+        overview = self.assessed()
+        one = overview.assessment.candidates.numbered(number)
+        if (found := overview.with_verdicts(one, every_verdict(search.store))[0].get(number)) is None:
             raise InputError(f"This search lists no candidate {number}.")
         return found
 
@@ -206,9 +206,9 @@ class Desk:
         try:
             with self.open() as search:
                 # Writing finishes a scan. One that was stopped stays so, unless a verdict needs the files drawn.
-                if search.store.unfinished() and search.store.all(Verdict) == self._written:
+                if search.store.unfinished() and every_verdict(search.store) == self._written:
                     return
-                self.updating, verdicts = True, search.store.all(Verdict)
+                self.updating, verdicts = True, every_verdict(search.store)
                 write_outputs(search)
             self._written = verdicts
             self._stale, self.fault = False, ""

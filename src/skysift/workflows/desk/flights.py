@@ -36,6 +36,7 @@ class DeskFlight:
         self.request, self._desk = request, desk
         self.session: Session | None = None
         self.flown: Flown | None = None
+        self._ramp: layers.Ramp | None = None
         self._turn, self._drawing, self._heat = Lock(), Lock(), dict[str, Layer]()
         self.job = desk.start("flight", self._fly)
 
@@ -74,11 +75,11 @@ class DeskFlight:
         return False
 
     def heat(self, key: str) -> Layer:
-        """The live map, drawn once for each `key` so that its tiles agree."""
+        """The live map, drawn once for each `key` so that its tiles agree. Its scale stays that of the take-off."""
         assert self.session is not None
         with self._drawing:
             if key not in self._heat:
-                pictures, ramp = layers.probability_colours([self.session.heat()])
+                pictures, ramp = layers.probability_colours([self.session.heat()], self._ramp)
                 legend = layers.probability_legend(ramp, many=True)
                 others = dict(list(self._heat.items())[-KEPT:])  # other pages ask with other keys
                 self._heat = others | {key: Layer.of(pictures, self.session.projection, legend)}
@@ -99,6 +100,7 @@ class DeskFlight:
         from skysift.workflows.fly.flying import open_flight
 
         with open_flight(self.request, job.progress) as session:
+            _, self._ramp = layers.probability_colours([session.heat()])
             with self._turn:
                 job.progress("Flying")
                 self.session = session

@@ -16,7 +16,8 @@ from skysift.geo.areas import Segment
 from skysift.geo.grid import Grid
 from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.options import Options
-from skysift.search.stored.records import Evidence, Settings, Verdict
+from skysift.search.review.verdicts import standing
+from skysift.search.stored.records import Evidence, Settings
 from skysift.search.stored.store import Store
 
 Change = Callable[[Assumptions], Assumptions]
@@ -57,7 +58,7 @@ def footing(store: Store) -> dict[str, int]:
     assumptions = store.find(Assumptions) or Assumptions()
     parts = {
         "the photos": store.query("SELECT count(*) FROM frames"),
-        "the verdicts": {v.candidate or -n: v.kind for n, v in store.all(Verdict).items() if not v.undone},
+        "the verdicts": {v.candidate or -n: v.kind for n, v in standing(store).items()},
         "the search area": assumptions.area,
         "the last known point or prior": assumptions.prior_data,
     }

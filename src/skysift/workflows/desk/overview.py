@@ -13,11 +13,11 @@ from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.search import Search
 from skysift.search.assessed.assessment import Assessment
-from skysift.search.assessed.candidates import Candidate
-from skysift.search.review.verdicts import MARKED
+from skysift.search.assessed.candidates import Candidates
+from skysift.search.review.verdicts import MARKED, every_verdict
 from skysift.search.stored.records import Ground, Mosaic, Performance, Verdict
 from skysift.search.stored.store import Store
-from skysift.workflows.desk.tiles import CORNERS, Sheet
+from skysift.workflows.desk.tiles import CORNERS, PhotoSheet, Sheet
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,37 @@ class Overview:
     @classmethod
     def of(cls, search: Search) -> "Overview":
         store = search.store
-        verdicts, assessment = store.all(Verdict), search.assess(finish=False)
+        verdicts, assessment = every_verdict(store), search.assess(finish=False)
         sizes = store.query("SELECT id, length(data) FROM records WHERE kind = 'Mosaic' ORDER BY id")
         return cls(
             assessment, verdicts, store.all(Performance), search.skipped, f"{abs(hash(tuple(sizes))):x}"
         )
 
-    def candidates(self, verdicts: Mapping[int, Verdict]) -> list[Candidate]:
-        """Return the candidates with these later verdicts, which are not in the probabilities yet."""
-        changed = {v.candidate for number, v in verdicts.items() if self.verdicts.get(number) != v}
+    def with_verdicts(
+        self, listed: Candidates, verdicts: Mapping[int, Verdict]
+    ) -> tuple[Candidates, NDArray]:
+        """Return candidates with later verdicts, which are not in the probabilities yet, and which have one.
+
+        A verdict that was given on fewer looks than there are now leaves its candidate open, until it is assessed.
+        """
+        changed = {v.candidate or 0 for number, v in verdicts.items() if self.verdicts.get(number) != v}
         latest = {v.candidate: v for v in verdicts.values() if v.candidate in changed and not v.undone}
-        return [_judged(c, latest.get(c.id)) if c.id in changed else c for c in self.assessment.candidates]
+        later = np.isin(listed.id, list(changed))
+        kinds, notes, reopened = listed.verdict.copy(), listed.note.copy(), listed.reopened.copy()
+        for row, c in zip(np.flatnonzero(later), listed[later], strict=True):
+            verdict = latest.get(c.id)
+            kinds[row], notes[row] = "", verdict.note if verdict else ""
+            if verdict and verdict.kind != MARKED:
+                reopened[row] = verdict.kind != "found" and not set(verdict.frames) >= set(c.frames)
+                kinds[row] = "" if reopened[row] else verdict.kind
+        return replace(listed, verdict=kinds, note=notes, reopened=reopened), later
 
     def pod_at(self, lat: float, lon: float) -> float:
         a = self.assessment
-        [cell] = a.layout.cells_at(a.projection.east_north([(lat, lon)]))
-        return float(a.flat("pod")[cell]) if cell >= 0 else 0.0
+        place_m = a.projection.east_north((lat, lon))
+        return next(
+            (float(r.pod.flat[cell]) for r in a.regions if (cell := r.grid.cells_at(place_m)) >= 0), 0.0
+        )
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -85,24 +100,14 @@ def _ends_m(seen: NDArray, grid: Grid) -> NDArray:
     return grid.centres_m(rows * grid.columns + columns)
 
 
-def _judged(candidate: Candidate, verdict: Verdict | None) -> Candidate:
-    """A verdict that was given on fewer looks than there are now leaves the candidate open, until it is assessed."""
-    if verdict is None or verdict.kind == MARKED:
-        return replace(candidate, verdict=None, note=verdict.note if verdict else "")
-    covers = verdict.kind == "found" or set(verdict.frames) >= set(candidate.frames)
-    return replace(
-        candidate, verdict=verdict.kind if covers else None, note=verdict.note, reopened=not covers
-    )
-
-
 def mosaics_of(store: Store, projection: Projection) -> list[Sheet]:
-    return [Sheet.of_mosaic(mosaic, projection) for mosaic in store.all(Mosaic).values()]
+    return [PhotoSheet(mosaic, projection) for mosaic in store.all(Mosaic).values()]
 
 
 def tracks_of(store: Store, projection: Projection) -> list[NDArray]:
     """Return each flight's (frames, 2) degrees, from which its frames were taken."""
-    flights = ([p.camera.position_m for p in ground.placed.values()] for ground in store.all(Ground).values())
-    return [projection.lat_lon(np.array(positions_m)) for positions_m in flights if positions_m]
+    flights = (ground.placements.positions_m for ground in store.all(Ground).values() if ground.placed)
+    return [projection.lat_lon(positions_m[np.isfinite(positions_m[:, 0])]) for positions_m in flights]
 
 
 def footprints_of(store: Store, projection: Projection) -> list[NDArray]:

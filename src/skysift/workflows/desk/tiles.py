@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.export.layers import decoded
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
-from skysift.search.stored.pictures import from_file, to_jpeg, to_png
+from skysift.search.stored.pictures import to_jpeg, to_png
 from skysift.search.stored.records import Mosaic
 
 TILE_PX = 256
@@ -71,39 +71,49 @@ def encoded(tile: NDArray, photo: bool) -> bytes:
 class Sheet:
     """A BGRA picture that spans a grid."""
 
-    def __init__(self, picture: NDArray, grid: Grid, projection: Projection, photo: bool = False) -> None:
-        self.picture, self.grid, self.projection, self.photo = picture, grid, projection, photo
+    photo = False
 
-    @classmethod
-    def of_mosaic(cls, mosaic: Mosaic, projection: Projection) -> "Sheet":
-        picture = cv2.merge([from_file(mosaic.jpeg), from_file(mosaic.mask_png)])
-        return cls(picture, mosaic.grid, projection, photo=True)
+    def __init__(self, picture: NDArray, grid: Grid, projection: Projection) -> None:
+        self.grid, self.projection = grid, projection
+        self._sizes, self._width = {0: picture}, picture.shape[1]
 
-    @cached_property
-    def _halvings(self) -> list[NDArray]:
-        pictures = [self.picture]
-        while min(pictures[-1].shape[:2]) > 16:
-            height, width = pictures[-1].shape[:2]
-            pictures.append(
-                cv2.resize(pictures[-1], (width // 2, height // 2), interpolation=cv2.INTER_LINEAR)
-            )
-        return pictures
-
-    def draw(self, tile: Tile) -> NDArray | None:
-        corners = self.grid.column_row(self.projection.east_north(corners_of(tile)))
-        if not touches(corners, self.grid.columns, self.grid.rows):
+    def draw(self, corners: NDArray) -> NDArray | None:
+        """Return the tile whose corners lie at these degrees."""
+        shares = self.grid.column_row(self.projection.east_north(corners)) / self.grid.shape[::-1]
+        if not touches(shares, 1, 1):
             return None
-        shares = corners / (self.grid.columns, self.grid.rows)
-        halvings = int(math.log2(max(shrink_of(shares * self.picture.shape[1::-1]), 1)))
-        picture = self._halvings[min(halvings, len(self._halvings) - 1)] if halvings else self.picture
+        shrink = shrink_of(shares * self.grid.shape[::-1]) * self._width / self.grid.columns
+        picture = self._halved(int(math.log2(max(shrink, 1))))
         return warped(picture, shares * picture.shape[1::-1], self.photo)
+
+    def _halved(self, times: int) -> NDArray:
+        if times not in self._sizes:
+            self._sizes[times] = self._make(times)
+        return self._sizes[times]
+
+    def _make(self, times: int) -> NDArray:
+        height, width = (larger := self._halved(times - 1)).shape[:2]
+        return cv2.resize(larger, (max(width // 2, 1), max(height // 2, 1)), interpolation=cv2.INTER_LINEAR)
+
+
+class PhotoSheet(Sheet):
+    """A flight's mosaic, of which only the sizes that are looked at are decoded."""
+
+    photo = True
+
+    def __init__(self, mosaic: Mosaic, projection: Projection) -> None:
+        self.grid, self.projection, self._mosaic = mosaic.grid, projection, mosaic
+        self._sizes, self._width = {}, mosaic.grid.columns
+
+    def _make(self, times: int) -> NDArray:
+        return decoded(self._mosaic, times) if times < len(self._mosaic.jpegs) else super()._make(times)
 
 
 def tile_of(sheets: Iterable[Sheet], tile: Tile) -> bytes | None:
     """Return a JPEG or PNG of the sheets, each over those before it; None where there is none of them."""
-    whole, photo = None, True
+    whole, photo, corners = None, True, corners_of(tile)
     for sheet in sheets:
-        if (part := sheet.draw(tile)) is not None:
+        if (part := sheet.draw(corners)) is not None:
             whole = part if whole is None else cv2.copyTo(part, (part[..., 3] > 127).view(np.uint8), whole)
             photo &= sheet.photo
     return None if whole is None else encoded(whole, photo)

@@ -1,6 +1,6 @@
 // Handing results over.
 
-import { get, state, waiting } from "../api.js";
+import { get, state, tally } from "../api.js";
 import { attempt, button, count, fill, h, icon, link, live, when } from "../dom.js";
 import { nothingYet } from "../parts.js";
 
@@ -26,7 +26,7 @@ export function build() {
     when(() => !state.search.result, nothingYet("There is nothing to export until some photos are scanned.")),
     when(() => state.search.result, h(".welcome", h("h1", "Hand over the results"),
       h("p.lead", "Each file is drawn when you ask for it, with every verdict so far."),
-      live(() => waiting().length, (left) => left > 0 && h("p.notice.warn", `${count(left, "alert")} still to review, so the POD is provisional. `, h("a", { href: "#review" }, "Review"))),
+      live(() => tally("alert"), (left) => left > 0 && h("p.notice.warn", `${count(left, "alert")} still to review, so the POD is provisional. `, h("a", { href: "#review" }, "Review"))),
       offers)),
   ];
 }

@@ -1,6 +1,6 @@
 // The map's page: its layers, how well the ground was searched, and the looks at any place.
 
-import { changed, finds, get, post, state, waiting } from "../api.js";
+import { backlog, changed, finds, get, post, state, tally } from "../api.js";
 import { button, card, check, count, figure, form, h, link, live, sheet, submit, text, toast, when } from "../dom.js";
 import { centre, keep, pin, shown, SIGNS, typed } from "../map.js";
 import { coordinates, nothingYet } from "../parts.js";
@@ -34,18 +34,18 @@ function flightNote(flight) {
   const metres = (value) => `${Math.round(value)} m`;
   return h("li", h("span", h("b", `Flight ${flight.number}`), ` · ${count(flight.frames, "frame")} from ${metres(flight.height_m)}`, h("br"), h("small",
     flight.seen_from_m && `A known target was seen from ${metres(flight.seen_from_m)}. `,
-    flight.missed_from_m && h("b", `A test object was not seen from ${metres(flight.missed_from_m)}. `),
+    flight.missed_from_m && h("b", `A known target was missed from ${metres(flight.missed_from_m)}. `),
     flight.fly_below_m && h("b", `The target is too small in these photos: fly below ${metres(flight.fly_below_m)}. `),
     flight.out_of_scale && h("b", "The detector worked at another scale: scan these photos again. "),
     `POD allows a ${flight.blind} chance that the detector was blind.`)));
 }
 
-function summary([result, alerts, found]) {
+function summary([result, alerts, left, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
     h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD so far" : "POD there"),
       result.elsewhere && figure(result.elsewhere, "chance it is off this map")),
-    alerts > 0 && link(`Review ${count(alerts, "alert")}`, "#review", ".primary"),
+    left && link(`Review ${left}`, "#review", ".primary"),
     alerts > 0 && h("p.small", "The POD is provisional until every alert is reviewed."),
     result.behind && h("p.notice.warn", "Some frames, or what a find or a test object says of the visibility, are not in these figures yet."),
   ];
@@ -67,11 +67,12 @@ export function build() {
   return [
     when(() => !result(), nothingYet("There are no photos on the map yet.")),
     when(result, h(".stack.padded",
-      live(() => result() && [result(), waiting().length, finds()], (now) => now && summary(now)),
+      live(() => result() && [result(), tally("alert"), backlog(), finds()], (now) => now && summary(now)),
       card("",
         live(() => shown.colour, (now) => h(".switch", COLOURINGS.map(([name, label]) => button(label, () => choose("colour", name), "", { "aria-pressed": name === now })))),
         h(".pair.tight", LAYERS.map(([name, label]) => check(label, { checked: shown[name], onchange: ({ target }) => choose(name, target.checked) }))),
         h("p.key", KEY.map(([status, label]) => h("span", h(`i.${status}`, SIGNS[status]), label))),
+        live(() => state.search.unsent.alert, (n) => n > 0 && h("p.small", `The ${count(n, "least likely alert")} come onto the map as others are reviewed.`)),
         h("p.small", "Press any ground to see each look at it, or type a position:"),
         form(async ({ at }) => centre(await showLooks(at)), h(".row", text("at", { required: true, ariaLabel: "Position", placeholder: "46.57, 8.41 or UTM or MGRS" }), submit("Show", "")))),
       live(result, (now) => now && tables(now)))),

@@ -1,6 +1,6 @@
 // The queue of candidates, best first, with one key for each verdict.
 
-import { applied, finds, get, poll, send, state, waiting } from "../api.js";
+import { applied, backlog, finds, get, poll, send, state, tally } from "../api.js";
 import { attempt, button, count, h, icon, iconButton, link, live, redraw, text, when } from "../dom.js";
 import { centre, drawSearch, keep, L, map, onMap, pin, SIGNS } from "../map.js";
 import { coordinates, nothingYet } from "../parts.js";
@@ -24,8 +24,12 @@ function keepDraft(id, draft) {
 }
 
 const find = (id) => state.search.candidates.find((c) => c.id === id);
+const waiting = () => state.search.candidates.filter((c) => c.status === "alert" || c.status === "marked");
 const queue = () => [...waiting(), ...state.search.candidates.filter((c) => c.status === "weak")];
 const judged = () => state.search.candidates.filter((c) => c.verdict);
+
+/** One that is far down the queue has not been sent. */
+const lookUp = async (id) => find(id) ?? get(`/listing/${id}`);
 
 /** The views are built and decoded ahead, so that the next candidate comes up whole. */
 async function ready(views) {
@@ -85,14 +89,14 @@ async function judge(kind, stay = false) {
     remember(verdict);
     applied(revision);
     keepDraft(c.id);
-    Object.assign(find(c.id) ?? {}, { verdict: kind, status: kind, note: kept, reopened: false, chance: null });
+    const now = Object.assign(find(c.id) ?? c, { verdict: kind, status: kind, note: kept, reopened: false, chance: null });
     state.search.lagging = true;
     last = `${c.id} saved as ${STATUS[kind].toLowerCase()}`;
     // After a find its position is what everyone wants, so the page stays on it.
-    await show(stay || kind === "found" ? find(c.id) : next && find(next.id));
+    await show(stay || kind === "found" ? now : next && find(next.id));
   } catch (error) {
     await poll();
-    if (error.refused) await show(find(c.id));
+    if (error.refused) await show(await lookUp(c.id));
     throw error;
   } finally {
     saving = false;
@@ -133,10 +137,10 @@ function list() {
     const all = tab === "done" ? judged() : queue(), from = Math.max(all.findIndex((c) => c.id === shown?.id) - 8, 0);
     return [all.slice(from, from + LISTED).map((c) => [c.id, c.status, c.chance, c.id === shown?.id]), from, all.length];
   };
-  const tabs = () => [tab, queue().length, judged().length];
+  const tabs = () => [tab, tally("alert") + tally("marked") + tally("weak"), judged().length];
   const pick = (id) => () => (document.body.classList.remove("listing"), show(find(id)));
   return h("aside.queue",
-    live(tabs, ([now, open, done]) => h(".switch", [["open", `Open ${open}`], ["done", `Done ${done}`]].map(([name, label]) =>
+    live(tabs, ([now, open, done]) => h(".switch", [["open", `Open ${open.toLocaleString("en")}`], ["done", `Done ${done}`]].map(([name, label]) =>
       button(label, () => (tab = name), "", { "aria-pressed": name === now })))),
     h(".entries", live(rows, ([some, from, all]) => [
       from > 0 && button(`${from} earlier`, pick((tab === "done" ? judged() : queue())[Math.max(from - LISTED + 9, 0)].id), ".entry.small"),
@@ -162,8 +166,13 @@ function remarks(c) {
       !c.matched && " Placed by the photos' tags alone.", !c.in_prior && h("b", " It lies outside the search area, so it has no probability; judge it all the same."), c.reopened && h("b", " A new alert since its verdict."));
 }
 
+function holding(share, lagging, found) {
+  if (lagging) return `. Alerts held ${share} before the latest verdicts`;
+  return `. Alerts hold ${share} of the probability${found.length === 1 ? `, now that candidate ${found[0]} is found` : ""}`;
+}
+
 function allDone() {
-  const weaker = queue().length;
+  const weaker = tally("weak");
   return h(".empty", icon("review"), h("h1", state.search.candidates.length ? "No alert is waiting" : "Nothing stands out"),
     h("p", "Hand the results to the incident map, or plan the next flight."),
     h(".row.wrap", link("Export", "#export", ".primary"), link("Plan", "#plan"), weaker > 0 && button(`Look at ${count(weaker, "weaker candidate")}`, () => show(queue()[0]))));
@@ -176,14 +185,15 @@ export function build() {
     if (key === "Enter" || key === "Escape") note.blur();
     if (key === "Enter" && shown.verdict) attempt(() => judge(shown.verdict, true));
   };
-  const share = () => [waiting().length, state.search.result?.unreviewed, state.search.lagging, last, finds()];
+  const share = () => [backlog(), tally("alert") > 0 && state.search.result.unreviewed, state.search.lagging, last, finds()];
   const stage = h("section.stage",
     h("header", heading(), h(".row.steps", button("List", () => document.body.classList.toggle("listing"), ".lister"),
       iconButton("left", "Previous candidate", () => step(-1)), iconButton("right", "Next candidate", () => step(1)))),
     live(() => (shown ? [shown.id, shown.looks, shown.lat, shown.verdict] : [wanted, queue().length]),
       () => (shown ? [whereabouts(shown), h(".scroll.stack", live(() => shown && { ...shown, ...find(shown.id), looks: shown.looks, views: shown.views.length }, (c) => c && remarks(c)), shown.node)] : h(".scroll.stack", wanted === null && allDone()))),
     h("footer",
-      live(share, ([left, held, lagging, saved, found]) => h("p.small.row.spread", h("span", left ? [h("b", count(left, "alert")), lagging ? ` to review (${held} before the latest verdicts)` : ` to review, holding ${held} of the probability${found.length === 1 ? `, now that candidate ${found[0]} is found` : ""}`] : "No alert is waiting"), h("span.saved", saved))),
+      live(share, ([left, held, lagging, saved, found]) => h("p.small.row.spread",
+        h("span", left ? [h("b", left), " to review", held && holding(held, lagging, found)] : "No alert is waiting"), h("span.saved", saved))),
       h(".row", when(() => shown, note), when(() => shown?.verdict, button("Save note", () => judge(shown.verdict, true))),
         live(canUndo, (can) => button([icon("undo"), "Undo", h("kbd", "U")], takeBack, ".undo", { disabled: !can }))),
       when(() => shown, h(".verdicts", VERDICTS.map(([kind, label, letter]) => button([label, h("kbd", letter)], () => judge(kind), `.${kind}`))))));
@@ -192,10 +202,10 @@ export function build() {
 
 export function update(argument) {
   if (!state.search.result || saving) return;
-  const entered = state.reviewing === null, asked = (entered || argument !== addressed) && find(Number(argument));
+  const entered = state.reviewing === null, asked = (entered || argument !== addressed) && Number(argument);
   if (entered) state.reviewing = undefined;
   addressed = argument;
-  if (asked) attempt(() => show(asked));
+  if (asked) attempt(async () => show(await lookUp(asked).catch((error) => (show(following(null)[0]), Promise.reject(error)))));
   else if (entered || (wanted === null && waiting().length)) attempt(() => show(following(null)[0]));
   else if (map.getContainer().clientWidth) drawSearch();
 }

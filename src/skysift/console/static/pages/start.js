@@ -1,6 +1,6 @@
 // Scanning photos into the search.
 
-import { busy, get, job, post, state, waiting } from "../api.js";
+import { backlog, busy, get, job, post, state } from "../api.js";
 import { button, card, count, field, form, h, link, live, more, number, redraw, select, submit, text, when } from "../dom.js";
 import { fit, isPlaced, keep, L, pin } from "../map.js";
 import { browse, pathField, progress, TARGETS, TERRAIN } from "../parts.js";
@@ -34,10 +34,10 @@ function scanForm() {
 function outcome() {
   const read = () => {
     const { result, frames } = state.search;
-    return result && !scanning() && { frames, alerts: waiting().length, skipped: result.skipped, skips: result.skips };
+    return result && !scanning() && { frames, left: backlog(), skipped: result.skipped, skips: result.skips };
   };
   return live(read, (now) => now && [
-    link(now.alerts ? `Review ${count(now.alerts, "alert")}` : "See the map", now.alerts ? "#review" : "#map", ".primary"),
+    link(now.left ? `Review ${now.left}` : "See the map", now.left ? "#review" : "#map", ".primary"),
     now.skipped > 0 && more(`${count(now.skipped, "file")} not used`, h("ul.small", now.skips.map(([name, why]) => h("li", h("b", name), `: ${why}`)))),
     h("p.small", `This search has ${count(now.frames, "frame")}. After the next flight, add its photos:`),
   ]);
