@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from operator import truediv
@@ -14,7 +15,7 @@ from skysift.processes import Processes
 
 @pytest.fixture
 def processes():
-    with closing(Processes(1, "builtins:int")) as started:
+    with closing(Processes(2, 1, "builtins:int")) as started:
         started.start()
         while started.run(os.getpid) == os.getpid():
             pass
@@ -30,6 +31,13 @@ def test_work_is_done_there_and_its_errors_are_raised_here(processes):
     assert processes.run(os.getpid) == child
 
 
+def test_jobs_from_many_threads_get_their_own_answers(processes):
+    works = [partial(truediv, 1), partial(truediv, 2)]
+    with ThreadPoolExecutor(4) as threads:
+        answers = threads.map(lambda by: processes.run(works[by % 2], by), range(1, 400))
+        assert list(answers) == [(1 + by % 2) / by for by in range(1, 400)]
+
+
 def test_the_job_of_a_process_that_died_is_done_here(processes):
     os.kill(processes.run(os.getpid), 9)
     assert [processes.run(os.getpid) for _ in range(2)] == [os.getpid()] * 2
@@ -39,7 +47,7 @@ def test_a_busy_process_ends_when_its_parent_is_killed():
     program = """
 import os
 from skysift.processes import Processes
-processes = Processes(1, "builtins:int")
+processes = Processes(2, 1, "builtins:int")
 processes.start()
 while processes.run(os.getpid) == os.getpid():
     pass

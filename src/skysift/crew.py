@@ -43,15 +43,17 @@ class Crew:
         self, stage: str, work: Callable[[Item], Result], items: Iterable[Item], total: int = 0
     ) -> Iterator[Result]:
         """Yield the results in order. Items are drawn in the caller's thread, only just ahead of need."""
-        return self._counted(stage, self._run(work, items), total or length_hint(items))
+        results = chain.from_iterable(self.in_heaps(work, items))
+        return self._counted(stage, results, total or length_hint(items))
 
     def spread(
         self, stage: str, work: Callable[[Item], Result], frames: Sequence[Item], together: int
     ) -> Iterator[Result]:
         """As `map` of `shared` work, for work so brief that its items should travel some `together`."""
         batches = (frames[start : start + together] for start in range(0, len(frames), together))
-        results = chain.from_iterable(self._run(self.shared(partial(_each, work), len(frames)), batches))
-        return self._counted(stage, results, len(frames))
+        shared = self.shared(partial(_each, work), len(frames))
+        results = self.feeding.quiet.map(stage, shared, batches)
+        return self._counted(stage, chain.from_iterable(results), len(frames))
 
     def both(self, first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
         """Return the results of two jobs, which run side by side if there are two workers."""
@@ -69,6 +71,11 @@ class Crew:
     def quiet(self) -> "Crew":
         return replace(self, progress=None)
 
+    @property
+    def feeding(self) -> "Crew":
+        """A crew for brief `shared` work, with threads enough to bring each process its next job early."""
+        return replace(self, workers=self.workers + (self.processes.started if self.processes else 0))
+
     def for_large_items(self, most: int) -> "Crew":
         """Return a crew that holds few items at once."""
         return replace(self, workers=min(self.workers, most), ahead=1)
@@ -83,9 +90,10 @@ class Crew:
             yield result
             self.report(stage, done, total)
 
-    def _run(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def in_heaps(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[list[Result]]:
+        """Yield the results in order, each time all that are ready. A slow caller thus gets larger heaps."""
         if self.workers == 1:
-            yield from map(work, items)
+            yield from ([work(item)] for item in items)
             return
         pool = ThreadPoolExecutor(self.workers)
         try:
@@ -93,11 +101,19 @@ class Crew:
             for item in items:
                 running.append(pool.submit(work, item))
                 if len(running) > self.ahead * self.workers:
-                    yield running.popleft().result()
+                    yield _ready(running)
             while running:
-                yield running.popleft().result()
+                yield _ready(running)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _ready(running: deque[Future[Result]]) -> list[Result]:
+    """Wait for the first. One that failed is left to raise in its turn, so that those before it are not lost."""
+    heap = [running.popleft().result()]
+    while running and running[0].done() and not running[0].exception():
+        heap.append(running.popleft().result())
+    return heap
 
 
 def _each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -9,11 +9,11 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
 Result = TypeVar("Result")
@@ -27,65 +27,101 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 ONE_THREAD = dict.fromkeys(_THREAD_LIMITS, "1")
 
 
-@dataclass(eq=False)
 class _Child:
-    process: subprocess.Popen
-    work: object = None  # that it was sent last, and still has
+    def __init__(self, preparation: str) -> None:
+        line, pipe = [sys.executable, "-P", "-c", _PROGRAM, preparation, *sys.path], subprocess.PIPE
+        self._process = subprocess.Popen(line, stdin=pipe, stdout=pipe, env=os.environ | ONE_THREAD)
+        self._work: object = None  # that it was sent last, and still has
+        self._sending, self._receiver = threading.Lock(), ThreadPoolExecutor(1)
+        self._prepared = self._receiver.submit(self._receive)
+        self._dead, self.jobs = False, 0
 
-    def ask(self, message: Any) -> Any:
-        """Return its answer, or None if it has died, as when memory ran out."""
-        requests, answers = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
+    @property
+    def ready(self) -> bool:
+        return self._prepared.done() and not self._dead
+
+    def ask(self, work: Callable[..., Any], arguments: tuple) -> tuple[bool, Any]:
+        with self._sending:  # answers come in the order of the jobs
+            with suppress(OSError):
+                _send((None if work is self._work else work, arguments), cast(IO[bytes], self._process.stdin))
+            self._work, answer = work, self._receiver.submit(self._receive)
+        return answer.result()
+
+    def _receive(self) -> tuple[bool, Any]:
         try:
-            _send(message, requests)
-            return pickle.load(answers)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            return None
+            return pickle.load(cast(IO[bytes], self._process.stdout))
+        except (EOFError, OSError, pickle.UnpicklingError):  # as when memory ran out
+            self._dead = True
+            return False, None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._receiver.shutdown()
+        with suppress(OSError), self._process:  # closes its pipes, and waits
+            pass
 
 
 class Processes:
-    """Each process calls `preparation`, a "module:function", before it takes any job."""
+    """Runs up to `workers` jobs at once, in `count` processes and in the callers' threads.
 
-    def __init__(self, count: int, preparation: str) -> None:
-        self._count, self._preparation = count, preparation
-        self._started: list[tuple[_Child, threading.Thread]] = []
-        self._idle: SimpleQueue[_Child] = SimpleQueue()
+    Each process calls `preparation`, a "module:function", before it takes any job.
+    """
+
+    def __init__(self, workers: int, count: int, preparation: str) -> None:
+        self._workers, self._count, self._preparation = workers, count, preparation
+        self._children: list[_Child] = []
+        self._turns, self._here = threading.Condition(), 0
+
+    @property
+    def started(self) -> int:
+        return len(self._children)
 
     def start(self) -> None:
         """Start them, unless that is done, and return at once."""
-        line, pipe = [sys.executable, "-P", "-c", _PROGRAM, self._preparation, *sys.path], subprocess.PIPE
-        for _ in range(self._count - len(self._started)):
-            child = _Child(subprocess.Popen(line, stdin=pipe, stdout=pipe, env=os.environ | ONE_THREAD))
-            greeting = threading.Thread(target=self._greet, args=(child,), daemon=True)
-            greeting.start()
-            self._started.append((child, greeting))
+        for _ in range(self._count - self.started):
+            self._children.append(_Child(self._preparation))
 
     def close(self) -> None:
-        for child, greeting in self._started:
-            child.process.kill()
-            greeting.join()
-            with suppress(OSError), child.process:  # closes its pipes, and waits
-                pass
-
-    def _greet(self, child: _Child) -> None:
-        if child.ask((int, ())):
-            self._idle.put(child)
+        for child in self._children:
+            child.close()
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """`work` is sent to each process once, so it may carry what its jobs have in common."""
+        with self._place() as child:
+            done, result = child.ask(work, arguments) if child else (False, None)
+            # A job that failed there fails here too, with its traceback.
+            return cast(Result, result) if done else work(*arguments)
+
+    @contextmanager
+    def _place(self) -> Iterator[_Child | None]:
+        """Yield an idle process; else None, for this one; else a busy one, so that it need not wait for its next."""
+        with self._turns:
+            while True:
+                ready = [child for child in self._children if child.ready]
+                child = min(ready, key=lambda each: each.jobs, default=None)
+                if (child is None or child.jobs) and self._here < self._workers - len(ready):
+                    child = None
+                    break
+                if child and child.jobs < 2:
+                    break
+                self._turns.wait()
+            self._count_in(child, 1)
         try:
-            child = self._idle.get_nowait()
-        except Empty:
-            return work(*arguments)
-        if answer := child.ask((None if child.work is work else work, arguments)):
-            child.work = work
-            self._idle.put(child)
-            if answer[0]:
-                return answer[1]
-        return work(*arguments)  # a job that failed there fails here too, with its traceback
+            yield child
+        finally:
+            with self._turns:
+                self._count_in(child, -1)
+                self._turns.notify_all()
+
+    def _count_in(self, child: _Child | None, change: int) -> None:
+        if child:
+            child.jobs += change
+        else:
+            self._here += change
 
 
 def serve(preparation: str) -> None:
-    """Answer each job on stdin with whether it went well, and its result."""
+    """Say that we are ready, then answer each job on stdin with whether it went well, and its result."""
     # The pipes get numbers of their own: a library may print, and on Windows may hang if stdin is being read.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -95,17 +131,18 @@ def serve(preparation: str) -> None:
     threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
     resolve_name(preparation)()
     work: Any = None
-    while True:
-        new, arguments = jobs.get()
-        work = new or work
-        try:
-            answer = True, work(*arguments)
-        except Exception:
-            answer = False, None
-        try:
+    answer: tuple[bool, Any] = True, None
+    try:
+        while True:
             _send(answer, answers)
-        except OSError:
-            os._exit(0)
+            new, arguments = jobs.get()
+            work = new or work
+            try:
+                answer = True, work(*arguments)
+            except Exception:
+                answer = False, None
+    except OSError:  # the parent has gone
+        os._exit(0)
 
 
 def _listen(requests: IO[bytes], jobs: SimpleQueue) -> None:

@@ -177,13 +177,18 @@ class _Scan:
             )
             queue, crew = self._within_budget(frames, order), replace(crew, ahead=1)
         total = min(self.request.most_frames or len(frames), len(frames))
-        for frame, result in crew.map("Reading frames", partial(self._read, read), queue, total):
-            if isinstance(result, Scored):
-                self.shelf.add(result)
-            elif isinstance(result, int):
-                self.shelf.meet(result, frame.path, frame.label)
-            else:
-                self._skip(Path(frame.path), frame.label, result)
+        done = 0
+        for heap in crew.in_heaps(partial(self._read, read), queue):
+            with self.store.transaction():  # one for the heap, as each waits for the disk
+                for frame, result in heap:
+                    if isinstance(result, Scored):
+                        self.shelf.add(result)
+                    elif isinstance(result, int):
+                        self.shelf.meet(result, frame.path, frame.label)
+            for frame, result in heap:
+                if isinstance(result, str):
+                    self._skip(Path(frame.path), frame.label, result)
+                crew.report("Reading frames", done := done + 1, total)
 
     def _unseen(self, frames: Sequence[Frame]) -> list[Frame]:
         """Return the frames that are not stored yet, so that a budget is spent on those alone."""

@@ -25,7 +25,8 @@ def hired(workers: int | None) -> Iterator[Crew]:
         raise InputError(f"--workers must be 1 or more, not {workers}.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = workers or cores
-    with closing(Processes(min(workers - 1, MOST_PROCESSES), "skysift.search.kernels:prepare")) as processes:
+    processes = Processes(workers, min(workers - 1, MOST_PROCESSES), "skysift.search.kernels:prepare")
+    with closing(processes):
         token = _HIRED.set(crew := Crew(workers, None, processes))
         try:
             yield crew

@@ -41,7 +41,8 @@ def find_cover(store: Store, ground: Ground, crew: Crew) -> None:
         return [(placed[n].camera, store.get(Pictures, n).reduced) for n in (number, *partners)]
 
     measure = crew.shared(_Measurer(terrain), len(placed))
-    found = zip(crew.map("Finding canopy", measure, map(gather, placed), len(placed)), placed, strict=True)
+    covers = crew.feeding.map("Finding canopy", measure, map(gather, placed), len(placed))
+    found = zip(covers, placed, strict=True)
     while batch := list(islice(found, COVERS_A_COMMIT)):
         with store.transaction():
             for cover, number in batch:

@@ -54,10 +54,11 @@ class Job:
 
 def read_locally(scorer: Scorer, frames: Sequence[Frame], crew: Crew) -> tuple[Read, Crew]:
     """Return the means to score these frames, and the crew that should call it."""
-    shared = crew.shared(scorer, sum(frame.time_in_video_s is None for frame in frames))
+    photos = sum(frame.time_in_video_s is None for frame in frames)
+    shared = crew.shared(scorer, photos)
 
     def read(frame: Frame, pixels: Pixels, camera: Camera | None) -> Scored:
         # A video is open in this process alone.
         return (shared if isinstance(pixels, PhotoFile) else scorer)(frame, pixels, camera)
 
-    return read, crew
+    return read, crew.feeding if photos == len(frames) else crew
