@@ -4,8 +4,9 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from skysift.errors import InputError
@@ -28,7 +29,7 @@ _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
 _ACCOUNTING = re.compile(r"\(([0-9.,]+)\)|([0-9.,]+)-")  # how some cell formats write a minus
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 _ONES = str.maketrans("23456789", "1" * 8)  # so that a column has few different cells
-_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")  # nearly every cell, and quick to read
+_PLAIN = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")  # nearly every cell, and quick to read
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -52,21 +53,20 @@ class Layout:
         return [name for name in self.numbers if name in columns] + list(_position_form(columns))
 
 
-def read_rows(path: Path, layout: Layout) -> list[tuple[int, str, dict[str, float]]]:
-    """Return the line number, name and filled numbers of each row that has any."""
+def read_rows(path: Path, layout: Layout) -> Iterator[tuple[int, str, dict[str, float]]]:
+    """Yield the line number, name and filled numbers of each row that has any."""
     records = _records(path, layout)
     _, header = next(records)
     columns = [_column(cell) for cell in header]
     name_column = layout.name_column(columns)
     used = layout.value_columns(columns) + ([name_column] if name_column else [])
     _check_header(path, header, used, layout)
-    body = [(line, cells) for line, cells in records if any(cells) and cells != header]
-    marks = _decimal_marks(columns, [cells for _, cells in body])
-    numbers = [(column, columns.index(column)) for column in layout.numbers if column in columns]
+    marks = cache(lambda: _decimal_marks(columns, [cells for _, cells in _records(path, layout)][1:]))
+    numbers = [(name, columns.index(name), *RANGES[name]) for name in layout.numbers if name in columns]
     form = [columns.index(column) for column in _position_form(columns)]
     name_at = columns.index(name_column) if name_column else None
-    fewest, rows = max(map(columns.index, used)) + 1, []
-    for line, cells in body:
+    fewest, is_empty = max(map(columns.index, used)) + 1, True
+    for line, cells in records:
         if (count := len(cells)) != len(columns):
             if any(cells[len(columns) :]):
                 raise InputError(
@@ -87,23 +87,27 @@ def read_rows(path: Path, layout: Layout) -> list[tuple[int, str, dict[str, floa
             raise InputError(f"{path}, line {line}: only {count} cells under {len(columns)} columns.")
         if ("lat" in values) != ("lon" in values):
             raise InputError(f"{path}, line {line}: give both lat and lon, or neither.")
-        rows.append((line, name, values))
-    if not rows:
+        is_empty = False
+        yield line, name, values
+    if is_empty:
         raise InputError(f"{path}: no {layout.what} under the header. {layout.advice}")
-    return rows
 
 
 def _values(
-    cells: list[str], numbers: list[tuple[str, int]], form: list[int], marks: set[str]
+    cells: list[str],
+    numbers: list[tuple[str, int, float, float]],
+    form: list[int],
+    marks: Callable[[], set[str]],
 ) -> dict[str, float]:
     """Return the filled cells of a row. The message of an `InputError` goes on from the line's number."""
     values = {}
-    for column, at in numbers:
-        cell, (low, high) = cells[at], RANGES[column]
-        if _PLAIN.fullmatch(cell) and "," not in marks and low <= (value := float(cell)) <= high:
+    for column, at, low, high in numbers:
+        cell = cells[at]
+        is_plain = _PLAIN.fullmatch(cell) and (high < 1000 or not _GROUPED.fullmatch(cell))
+        if is_plain and low <= (value := float(cell.replace(",", "."))) <= high:
             values[column] = value
         elif _is_filled(cell):
-            values[column] = _number(cell, column, marks, f", column {column}")
+            values[column] = _number(cell, column, marks(), f", column {column}")
     if form and (position := " ".join(filter(_is_filled, (cells[at] for at in form)))):
         try:
             values["lat"], values["lon"] = parse_lat_lon(position)
@@ -143,7 +147,7 @@ def _text(path: Path) -> str:
 
 
 def _records(path: Path, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and cells of the header, and of every row below it."""
+    """Yield the line number and cells of the header, and of every other row below it that has any."""
     text = _text(path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
@@ -153,7 +157,7 @@ def _records(path: Path, layout: Layout) -> Iterator[tuple[int, list[str]]]:
                 columns = list(map(_column, cells))
                 if layout.value_columns(columns) and (layout.name_column(columns) or not layout.needs_name):
                     yield line, cells
-                    yield from records
+                    yield from (record for record in records if any(record[1]) and record[1] != cells)
                     return
                 if line > 50:
                     break
