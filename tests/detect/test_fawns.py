@@ -43,6 +43,11 @@ def test_neither_the_pilot_nor_a_wide_range_makes_a_crowd_of_the_fawns():
     assert judged((5, 30, 120))[1] == [5]
 
 
+def test_a_chance_gap_among_a_few_fawns_does_not_make_molehills_of_the_fainter_ones():
+    _, (warm, faint, molehills) = judged((3, 150, 170), (2.5, 82, 95), (12, 45, 80))
+    assert (warm, faint) == (3, 2.5) and molehills < 3
+
+
 def test_with_nothing_above_the_crowd_few_alert_and_planted_fawns_do_not():
     standouts, (molehills,) = judged((60, 15, 40))
     planted = standouts.planted(np.random.default_rng(0).normal(5, 0.3, 500))

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
 from scipy.special import expit
 
 FAINTEST = math.log(6)  # the grass itself reaches this
@@ -21,6 +20,8 @@ CROWD_PER_HA = 8.0  # so many are a crowd by themselves
 MOST_PER_HA = 12.0  # of fawns, where a crowd lies below them
 MOST_IN_ANY_FIELD = 25  # so many may be fawns however small the field
 APART = 0.5  # between the middles of two groups, for them to be different things
+KIN = 0.7  # one fawn may score this far below the usual one: half its contrast
+ABSENT = 1.5  # how far below the line a target is taken to lie where no spot shows what one is like
 BIN, SMOOTHING = 0.02, 0.07
 THINNED_PER_HA = 5.0  # in a unit of score: where a crowd's tail is this thin, under one a hectare is left
 SHOULDER_SLOPE = 1.5
@@ -42,13 +43,17 @@ class Standouts:
         cls, peaks: NDArray, viewed_ha: float, area_ha: float, test_score: float | None = None
     ) -> "Standouts":
         """`peaks` are the scores of every frame's spots, and `viewed_ha` the sum of the frames' footprints."""
-        alert = alert_score(peaks, viewed_ha, area_ha)
+        crowd = above_the_crowd(peaks, viewed_ha, area_ha)
+        alert = _with_doubtful(crowd, peaks)
         if test_score is not None:
             return cls(alert, test_score, tested=True)
-        above, base = peaks[peaks > alert], max(alert, CLEAR)
-        margin = float(np.median(above)) - base if len(above) else -np.inf
+        base = max(crowd, CLEAR)
+        if not (peaks > crowd).any():
+            return cls(alert, base - ABSENT)
+        margin = float(np.median(peaks[peaks > crowd])) - base
         # Spots only just over the line are the crowd's warmest, and show nothing of a target.
-        return cls(alert, base + max(min(margin, 4 * margin - 0.9), -1.5))
+        body = base + max(min(margin, 4 * margin - 0.9), -ABSENT)
+        return cls(alert, min(body, float(np.median(peaks[peaks > alert]))))
 
     def planted(self, scores: NDArray) -> NDArray:
         """Move planted scores to the level of the scene's own standouts, or of the test object."""
@@ -74,7 +79,7 @@ class Standouts:
         return lifted, passing / LEAST_PASSING
 
 
-def alert_score(peaks: NDArray, viewed_ha: float, area_ha: float) -> float:
+def above_the_crowd(peaks: NDArray, viewed_ha: float, area_ha: float) -> float:
     """Peel crowds off the faint end of the spots, until those left are few or all of one kind."""
     level = FAINTEST
     while len(spots := peaks[peaks > level]) > FEW_PER_HA * viewed_ha:
@@ -92,6 +97,21 @@ def alert_score(peaks: NDArray, viewed_ha: float, area_ha: float) -> float:
     return level
 
 
+def _with_doubtful(line: float, peaks: NDArray) -> float:
+    """Lower the line to take in spots that may be of a kind with those above it, but at most as many again.
+
+    Among a few fawns a gap can open by chance. A molehill costs a short walk, and a missed fawn its life.
+    """
+    above = peaks[peaks > line]
+    if not len(above):
+        return line
+    lowest = max(float(np.median(above)) - KIN, CLEAR)
+    doubtful = np.sort(peaks[(peaks > lowest) & (peaks <= line)])[::-1]
+    if len(doubtful) > len(above):
+        return float(doubtful[len(above)])
+    return lowest if len(doubtful) else line
+
+
 def _density(spots: NDArray, viewed_ha: float) -> tuple[NDArray, NDArray]:
     """Return scores, and the spots a hectare in a unit of score about each."""
     edges = np.arange(spots.min() - 6 * SMOOTHING, spots.max() + 6 * SMOOTHING, BIN)
@@ -101,6 +121,8 @@ def _density(spots: NDArray, viewed_ha: float) -> tuple[NDArray, NDArray]:
 
 def _gaps(scores: NDArray, density: NDArray) -> list[float]:
     """Return the scores at which the density is well below that of the groups on both sides."""
+    from scipy.signal import find_peaks  # slow to import, and most scans are not for fawns
+
     return scores[find_peaks(-np.log(density + 0.05), prominence=math.log(1.6))[0]].tolist()
 
 
