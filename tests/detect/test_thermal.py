@@ -158,6 +158,13 @@ def test_planted_people_are_found_on_cold_ground_and_not_in_the_sun():
     assert shares[0] > 0.4 and shares[1] < 0.15
 
 
+def test_planted_people_are_never_found_more_often_than_real_ones_were():
+    sensors = Sensors("person-thermal", PERSON, polarity="white-hot")
+    sensor, picture = sensors.for_picture(grey(exposed(kelvin(0, 0.02), 12, 110)), True)
+    planted = sensor.plant(picture, 0.07, 0.07, np.random.default_rng(0))[:, 2]
+    assert 0.6 < np.mean(planted > sensor.detector.threshold) < 0.84
+
+
 def test_by_default_each_frame_gets_the_detector_for_its_kind(park, street):
     for target, names in (
         (PERSON, [default_detector(PERSON), "person-thermal"]),

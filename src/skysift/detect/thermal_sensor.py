@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.detect.detector import Trained
 from skysift.detect.gain import levelled, lifted
 from skysift.detect.sensor import PLOT_SIDE, SPACING, Sensor, best_near, scatter
 from skysift.detect.spots import WarmSpots
@@ -16,6 +17,7 @@ SUNLIT_TEXTURE = 20.0  # in sensor noises: ground this uneven has been heated ha
 DENOISED = 0.65  # grey levels of noise, taken for a camera that smooths it away; real people then match
 CONTRAST_SPREAD = 0.3  # of its log, from one body to the next
 LENS_BLUR_PX = 0.7
+ALWAYS_MISSED = 0.2  # of real people, by a network, even on ground where it finds nearly every drawn one
 
 
 def body_contrast(grey: NDArray) -> float:
@@ -51,4 +53,8 @@ class ThermalSensor(Sensor):
         grey += cv2.GaussianBlur(bodies, (0, 0), LENS_BLUR_PX * finest_m / resolution_m)
         drawn = cv2.convertScaleAbs(grey, alpha=255 / max(float(grey.max()), 255))
         scores = self.score(cv2.cvtColor(drawn, cv2.COLOR_GRAY2BGR), resolution_m)
-        return np.column_stack([at, best_near(scores, at, length_px / size[0])])
+        best = best_near(scores, at, length_px / size[0])
+        if isinstance(self.detector, Trained):
+            faintest = np.argsort(best)[: round(ALWAYS_MISSED * len(best))]
+            best[faintest] = np.minimum(best[faintest], np.median(scores[::4, ::4]))
+        return np.column_stack([at, best])
