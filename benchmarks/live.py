@@ -126,7 +126,7 @@ def main():
     print(
         f"{'':20} frames hectares   median     95th  longest      CPU  (ms; the last two with storing and refitting)"
     )
-    for height_m in (20.0, 40.0, 60.0, 80.0):
+    for height_m in (20.0, 40.0, 60.0, 80.0, 100.0, 120.0):
         measure(f"rendered from {height_m:g} m", list(rendered(height_m, count)))
     for flight in (BRIGHTON, SHEFFIELD, COPR):
         measure(flight.name, list(photographed(flight, count)))

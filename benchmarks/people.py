@@ -7,11 +7,12 @@ Photos that `person` had as training background are left out for every detector.
 import argparse
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -21,12 +22,14 @@ from benchmarks.flights import BRIGHTON, COPR, DATA, SHEFFIELD, RealFlight
 from recipes.person import backgrounds
 from skysift.detect.anomaly import Anomaly
 from skysift.detect.detector import Detector
-from skysift.detect.files import BUILT_IN, load_detector_file
-from skysift.detect.sensor import rescale
+from skysift.detect.files import load_detector_file
+from skysift.detect.network import BUILT_IN
+from skysift.detect.sensor import Sensor, rescale
 from skysift.detect.target import PERSON
 from skysift.detect.training.dataset import Sample, load, read_examples
 from skysift.detect.training.evaluate import joined, peaks_of, rank
 from skysift.detect.training.run import Recipe, train_detector
+from skysift.synth.figures import draw_figure
 
 DRAWS = 400
 PEOPLE_RADIUS_M = 3  # about each listed group of real people in a flight
@@ -107,29 +110,40 @@ def show_people(entrant: Entrant, people: PeopleSet, changes) -> None:
     else:
         print(f"  average precision {ranking.average_precision:.3f}")
     for name, change in changes.items():
-        changed = (replace(sample, picture=change(sample.picture)) for sample in samples)
-        ranking = rank(entrant.detector, changed, entrant.size_m)
+        ranking = rank(change(entrant.detector), samples, entrant.size_m)
         recall = ranking.recall(entrant.threshold).value
         print(f"  {name}: average precision {ranking.average_precision:.3f}, recall {recall:.1%}")
 
 
-def with_gain(gain, picture):
-    return (picture.mean() + gain * (picture - picture.mean())).clip(0, 255).astype(np.uint8)
+def with_gain(gain, detector):
+    def score(picture):
+        return detector.score(
+            (picture.mean() + gain * (picture - picture.mean())).clip(0, 255).astype(np.uint8)
+        )
+
+    return SimpleNamespace(score=score, resolution_m=detector.resolution_m)
 
 
-def coarser(factor, picture):
-    stored = cv2.imencode(".jpg", rescale(picture, 1 / factor), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
-    small = cv2.imdecode(stored, cv2.IMREAD_COLOR)
-    return cv2.resize(small, picture.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+def coarser(factor, detector):
+    """Return the detector as a scan runs it on a JPEG from higher up."""
+    sensor = Sensor("", detector, PERSON.size_m, draw_figure)
+
+    def score(picture):
+        stored = cv2.imencode(".jpg", rescale(picture, 1 / factor), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
+        return sensor.score(cv2.imdecode(stored, cv2.IMREAD_COLOR), factor * detector.resolution_m)
+
+    return SimpleNamespace(score=score, resolution_m=detector.resolution_m)
 
 
 def false_peaks(entrant: Entrant, flight: RealFlight, pose, people) -> tuple[int, float]:
     """Return the number in one photo, and the CPU seconds to score it and find its peaks."""
     gsd_m = pose["height_above_median_ground_m"] / flight.solved["camera"]["f"]
-    scale = gsd_m / entrant.detector.resolution_m
+    sensor = Sensor("", entrant.detector, entrant.size_m, draw_figure)
+    detector = sensor.working(gsd_m)
+    scale = gsd_m / detector.resolution_m
     picture = rescale(cv2.imread(str(flight.folder / "images" / pose["image"])), scale)
     start = time.process_time()
-    points, scores = peaks_of(entrant.detector, picture, entrant.size_m)
+    points, scores = peaks_of(detector, picture, entrant.size_m)
     seconds, false = time.process_time() - start, scores > entrant.threshold
     for row in (row for row in people if row["image"] == pose["image"]):
         false &= np.hypot(*(points / scale - (float(row["x"]), float(row["y"]))).T) * gsd_m > PEOPLE_RADIUS_M

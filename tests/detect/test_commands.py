@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 from skysift.cli.app import app
 from skysift.detect.choice import choose
-from skysift.detect.files import BUILT_IN, load_detector_file
+from skysift.detect.files import load_detector_file
 from skysift.detect.modes import Trial, mode_rates, own_misses
+from skysift.detect.network import BUILT_IN
 from skysift.detect.target import PERSON
 from skysift.detect.training.dataset import load, read_examples
 from skysift.detect.training.evaluate import peaks_of

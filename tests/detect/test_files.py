@@ -8,7 +8,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from skysift.detect.files import BUILT_IN, load_detector_file
+from skysift.detect.files import load_detector_file
+from skysift.detect.network import BUILT_IN
 from skysift.errors import InputError
 
 

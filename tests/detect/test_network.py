@@ -1,10 +1,19 @@
+from dataclasses import replace
+
+import cv2
 import numpy as np
 import pytest
 
 from skysift.detect import network
-from skysift.detect.files import BUILT_IN, load_detector_file
+from skysift.detect.choice import BOTH, choose
+from skysift.detect.cores import on_cores
+from skysift.detect.files import load_detector_file
+from skysift.detect.network import BUILT_IN
+from skysift.detect.sensor import best_near, rescale, scatter
+from skysift.detect.target import PERSON
 from skysift.detect.training.dataset import load, read_examples
 from skysift.detect.training.evaluate import rank
+from skysift.synth.figures import draw_figure
 
 
 @pytest.fixture(scope="module", params=sorted(BUILT_IN))
@@ -33,6 +42,33 @@ def test_the_map_spans_a_picture_that_is_no_whole_number_of_cells():
     )
     centres = (np.arange(scores.shape[1]) + 0.5) * 250 / scores.shape[1] - 0.5
     np.testing.assert_allclose(scores[0], centres, atol=0.55)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 300), (400, 700)])
+def test_several_cores_give_the_map_of_one(size):
+    picture = cv2.blur(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8), (3, 3))
+    sensor = choose(BOTH, PERSON).colour
+    for resolution_m in (0.04, 0.06):
+        with on_cores(3):
+            shared = sensor.score(picture, resolution_m)
+        np.testing.assert_allclose(shared, sensor.score(picture, resolution_m), atol=1e-3)
+
+
+@pytest.mark.parametrize(("mode", "resolution_m", "least"), [("thorough", 0.07, 0.85), ("fast", 0.04, 0.5)])
+def test_skimming_finds_the_figures_that_a_look_at_every_pixel_does(mode, resolution_m, least):
+    rng, sensor = np.random.default_rng(0), replace(choose("person", PERSON).colour, mode=mode)
+    side_px = round(40 / resolution_m)
+    picture = cv2.resize(rng.integers((50, 100, 80), (80, 140, 110), (150, 150, 3), np.uint8), (side_px,) * 2)
+    for x, y in (at := scatter(np.array([6, 6]), rng)) * side_px:
+        draw_figure(picture, x, y, PERSON.size_m / resolution_m, rng)
+    skimmed, whole = (
+        best_near(scores, at, PERSON.size_m / 40) > sensor.detector.threshold
+        for scores in (
+            sensor.score(picture, resolution_m),
+            sensor.detector.score(rescale(picture, resolution_m / 0.04)),
+        )
+    )
+    assert whole.sum() > 20 and skimmed.sum() >= least * whole.sum()
 
 
 @pytest.mark.parametrize(

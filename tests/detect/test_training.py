@@ -4,14 +4,15 @@ import json
 import sys
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 import typer
+from fixtures.make import ring_scene, write_rings
 from typer.testing import CliRunner
 
 from skysift.cli.train import train
-from skysift.detect.files import BUILT_IN, detector_of, load_detector_file, read_model
+from skysift.detect.files import detector_of, load_detector_file, read_model
+from skysift.detect.network import BUILT_IN
 from skysift.detect.training.evaluate import peaks_of
 from skysift.detect.training.run import Recipe, train_detector
 from skysift.errors import InputError, SkysiftError
@@ -19,24 +20,9 @@ from skysift.errors import InputError, SkysiftError
 RECIPE = Recipe(target_size_m=0.5, steps=4)
 
 
-def scene(rng):
-    picture = cv2.resize(rng.integers(40, 120, (20, 25, 3), np.uint8), (200, 160))
-    x, y = map(int, rng.integers(20, (80, 140)))
-    cv2.circle(picture, (x, y), 8, (30, 220, 230), 3)
-    cv2.line(picture, (x + 100, y - 8), (x + 100, y + 8), (30, 220, 230), 5)
-    return picture, (x + 0.5, y + 0.5)
-
-
 @pytest.fixture(scope="module")
 def rings(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("rings"), np.random.default_rng(0)
-    for index in range(25):
-        picture, (x, y) = scene(rng)
-        name = f"{'abcde'[index // 5]}_{index}"
-        cv2.imwrite(str(folder / f"{name}.png"), picture)
-        (folder / f"{name}.txt").write_text(f"0 {x / 200} {y / 160} {20 / 200} {20 / 160}\n")
-    (folder / "classes.txt").write_text("ring\n")
-    return folder
+    return write_rings(tmp_path_factory.mktemp("rings"))
 
 
 @pytest.fixture
@@ -67,7 +53,7 @@ def test_the_command_makes_a_detector_that_finds_the_target_in_a_new_picture(
 
     detector = load_detector_file(output)
     assert (detector.target, detector.target_size_m) == ("ring", pytest.approx(0.5))
-    picture, centre = scene(np.random.default_rng(1))
+    picture, centre = ring_scene(np.random.default_rng(1))
     points, scores = peaks_of(detector, picture, detector.target_size_m)
     np.testing.assert_allclose(points[scores > detector.threshold], [centre], atol=3)
 

@@ -14,7 +14,7 @@ from drawn import MEADOW
 
 from skysift import Search
 from skysift.crew import Crew
-from skysift.detect.files import BUILT_IN
+from skysift.detect.network import BUILT_IN
 from skysift.errors import ClusterError
 from skysift.search.frames import cluster as ours
 from skysift.search.scan import Request, scan

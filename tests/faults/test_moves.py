@@ -11,7 +11,7 @@ from pyproj import Geod, Transformer
 from benchmarks.faults import SCENE, TINY
 from skysift import Search
 from skysift.crew import Crew
-from skysift.detect.files import BUILT_IN
+from skysift.detect.network import BUILT_IN
 from skysift.errors import SearchError
 from skysift.search.options import Options
 from skysift.search.scan import Request, scan

@@ -6,7 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from skysift.cli import options as o
 from skysift.cli.show import progress_bars, show_json, warn
+from skysift.detect.training import USUAL_STEPS
 
 
 class Method(StrEnum):
@@ -32,7 +34,7 @@ def train(
         list[Path] | None,
         Option(metavar="FOLDER", help="Other scenes, for the threshold and figures. By default, a fifth."),
     ] = None,
-    steps: Annotated[int, Option(help="Batches of 16 crops that the network trains on.")] = 5000,
+    steps: Annotated[int, Option(help="Batches of 16 crops that the network trains on.")] = USUAL_STEPS,
     resolution: Annotated[
         float | None, Option(metavar="CM", help="The detector's pixel. By default, targets get 12 to 32.")
     ] = None,
@@ -43,7 +45,7 @@ def train(
             metavar="FILE", help="Start from timm's mobilenetv2_100 weights, not from a built-in network."
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: o.AsJson = False,
 ) -> None:
     """Make a detector from your own labelled images. Repeat the command to resume an interrupted run."""
     from skysift.detect.training.run import Recipe, train_detector

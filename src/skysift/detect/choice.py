@@ -74,19 +74,25 @@ def choose(name: str, target: Target, file: bytes | None = None) -> Choice:
         bgr = parse_colour(colour)
         return choice(Colour(bgr, target.size_m), partial(paint, colour_bgr=bgr), thermal=False)
 
-    from skysift.detect.files import BUILT_IN, load_detector_file  # ONNX Runtime is slow to import
-    from skysift.detect.yolo import YoloDetector
+    from skysift.detect.network import BUILT_IN, NetworkDetector  # ONNX Runtime is slow to import
 
-    path = BUILT_IN.get("person" if name == BOTH else name, Path(name))
-    if file is None and not path.is_file():
+    if path := BUILT_IN.get("person" if name == BOTH else name):
+        own = NetworkDetector(path.read_bytes())
+        detector = Both(own, own.threshold, Anomaly(target.size_m)) if name == BOTH else own
+        return choice(detector, None if own.thermal else paint, own.thermal)
+    if file is None and not Path(name).is_file():
         raise InputError(
             f"There is no detector {name}; use anomaly, color:NAME, {', '.join(BUILT_IN)}, {WARM_SPOT} or a file."
         )
-    trained = load_detector_file(path, target_size_m=target.size_m, data=file)
-    detector = Both(trained, trained.threshold, Anomaly(target.size_m)) if name == BOTH else trained
+
+    from skysift.detect.files import load_detector_file  # and ONNX far slower
+
+    trained = load_detector_file(Path(name), target_size_m=target.size_m, data=file)
     # A YOLO export does not say what it was trained on.
     return choice(
-        detector, None if trained.thermal else paint, trained.thermal or isinstance(trained, YoloDetector)
+        trained,
+        None if trained.thermal else paint,
+        trained.thermal or not isinstance(trained, NetworkDetector),
     )
 
 

@@ -17,9 +17,6 @@ from skysift.detect.yolo import YoloDetector
 from skysift.errors import InputError
 from skysift.files import replacing
 
-BUILT_IN = {
-    name: Path(__file__).with_name("weights") / f"{name}.onnx" for name in ("person", "person-thermal")
-}
 STANDARD_DOMAINS = {"", "ai.onnx"}
 RUNTIME_ERRORS = (
     runtime.Fail,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, product
+from pathlib import Path
 from typing import Annotated, Literal
 
 import cv2
@@ -16,6 +17,9 @@ from skysift.detect.cores import CORES, side_by_side
 from skysift.detect.detector import FAST_REDUCTION, Detector
 from skysift.detect.skimming import Skimming
 
+BUILT_IN = {
+    name: Path(__file__).with_name("weights") / f"{name}.onnx" for name in ("person", "person-thermal")
+}
 FORMAT_VERSION = 1
 CARD_KEY = "skysift"  # the entry of the ONNX metadata that holds the card
 COARSEST_STRIDE = 16  # a network's input is a whole number of these cells
@@ -89,15 +93,18 @@ def _spans(length_px: int, count: int) -> list[tuple[int, int]]:
 class NetworkDetector:
     """A network made by `skysift train`. Its logits peak at the centre of each target."""
 
-    def __init__(self, model: bytes, card: Card) -> None:
-        self.card = card
+    def __init__(self, model: bytes, card: Card | None = None) -> None:
+        """Without a `card`, the model's own is trusted."""
+        self._session = open_session(model)
+        self.card = card = card or Card.model_validate_json(
+            self._session.get_modelmeta().custom_metadata_map[CARD_KEY]
+        )
         self.target = card.target
         self.target_size_m = card.target_size_m
         self.resolution_m = card.resolution_m
         self.native_resolution_m = card.native_resolution_m
         self.threshold = card.threshold
         self.thermal = card.thermal
-        self._session = open_session(model)
 
     def score(self, picture: NDArray) -> NDArray:
         return score_in_tiles(picture, self.card.stride, self.score_tile)

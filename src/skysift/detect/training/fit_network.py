@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from skysift.detect.files import BUILT_IN, read_model
-from skysift.detect.network import Card, NetworkDetector
+from skysift.detect.files import read_model
+from skysift.detect.network import BUILT_IN, Card, NetworkDetector
 from skysift.detect.training.backbone import thinned_mobilenet
 from skysift.detect.training.crops import Crop, Cropper, centre_map, relight
 from skysift.detect.training.dataset import Sample

@@ -13,6 +13,7 @@ import onnx
 
 from skysift.detect.files import detector_of, write_detector_file
 from skysift.detect.network import Card
+from skysift.detect.training import USUAL_STEPS
 from skysift.detect.training.dataset import Example, Sample, load, read_examples, split_by_scene
 from skysift.detect.training.evaluate import Share, rank
 from skysift.errors import InputError, SkysiftError
@@ -34,7 +35,7 @@ class Recipe:
     method: Literal["network", "hog"] = "network"
     thermal: bool = False
     people: bool = False  # add drawn and pasted people to the crops
-    steps: int = 5000
+    steps: int = USUAL_STEPS
     backbone: Path | None = None
 
 

@@ -59,8 +59,10 @@ class Lookout:
         self._desk, shelf = Desk(clock), Shelf(store, Corrections())
         ledger = Ledger(settings, grid, prior, heights_m, [USUAL_LENS] * len(sources))
         self.chart, self.eyes = ledger.chart, list[PictureEye]()
-        for drone, (source, vehicle) in enumerate(zip(sources, vehicles, strict=True), 1):
-            sensors = sensors_of(store, settings, asked=detector_asked, polarity=polarity)
+        # Each camera has its own polarity to learn.
+        each = [sensors_of(store, settings, asked=detector_asked, polarity=polarity) for _ in sources]
+        self.sensors = each[0]
+        for drone, (sensors, source, vehicle) in enumerate(zip(each, sources, vehicles, strict=True), 1):
             _rehearse(sensors, settings)
             feed = Feed(
                 source, vehicle, clock, settings.projection, terrain, polarity is not None, must_look_down
