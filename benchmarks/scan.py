@@ -2,15 +2,14 @@
 
 import argparse
 import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import Mock
 
 import cv2
 import numpy as np
 
+from benchmarks.adiat import adiat_detectors
 from benchmarks.flights import BRIGHTON
 
 PHOTOS = sorted((BRIGHTON.folder / "images").glob("*.JPG"))
@@ -27,29 +26,6 @@ def cpu_s(work):
 def scan_s(photos, detector):
     with tempfile.TemporaryDirectory() as scratch:
         return cpu_s(lambda: BRIGHTON.scan(Path(scratch), photos, detector=detector))
-
-
-def adiat_detectors(checkout):
-    """Return ADIAT's two anomaly detectors at its own default settings, each as a function of a photo."""
-    sys.path.insert(0, str(checkout / "app"))
-    sys.modules["core.services.LoggerService"] = Mock()  # it knows only Windows and macOS
-    from algorithms.images.MRMap.services.MRMapService import MRMapService
-    from algorithms.images.RXAnomaly.services.RXAnomalyService import RXAnomalyService
-
-    def detector(kind, options):
-        service = kind((0, 255, 0), 10, 0, 15, True, {"segments": 1, **options})
-
-        def detect(photo):
-            with tempfile.TemporaryDirectory() as output:
-                result = service.process_image(cv2.imread(str(photo)), str(photo), str(photo.parent), output)
-            assert not result.error_message, result.error_message
-
-        return detect
-
-    return {
-        "ADIAT RX, detection only": detector(RXAnomalyService, {"sensitivity": 5}),
-        "ADIAT MRMap, detection only": detector(MRMapService, {"threshold": 100, "window": 5}),
-    }
 
 
 def main():
