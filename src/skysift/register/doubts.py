@@ -68,7 +68,7 @@ class Doubts:
         guessed = shot.pitch_rad is None
         tilt_deg = (0.5 if matched else 4 * guessed) + 2 / math.sqrt(self.size[index])
         if shot.focal_assumed:  # an oblique view through a longer lens looks like a steeper one
-            tilt_deg += (3 if guessed else 1.5) * abs(math.sin(2 * self.pitches[index]))
+            tilt_deg += (5 if guessed else 1.5) * abs(math.sin(2 * self.pitches[index]))
         scale_error = min(0.15, math.hypot(0.02, track_error)) + 0.1 * (shot.focal_assumed and not matched)
         gps_error_m = self.gps_error_m / math.sqrt(self.size[index])
         return Placement(

@@ -88,11 +88,10 @@ class Fusing:
             crowns = np.clip((crowns / np.maximum(count, 1) - 0.15) / 0.55, 0, 1)
             return np.array([below(level_m) for level_m in self.levels_m]), on_core(count > 0, crowns, count)
 
-        sightings, (by_level, overall) = crew.both(fused.sightings, maps)
+        sightings, folded = crew.both(fused.sightings, maps)
         return Part(
             piece.core,
-            by_level,
-            overall,
+            *folded,
             list(filter(piece.holds, joined(sightings, looks[0].detector))),
             {index: [k.frame for k in looks if cell in k.cells] for index, cell in known_cells.items()},
             test_score,
