@@ -1,33 +1,18 @@
-"""The console on a search of 2,000 photos, in Chromium: from the command to a usable page, and from key to candidate.
-
-No 2,000 photos are scanned. The demo's 12 are, and their records are stored again and again, shifted, so that
-the frames, cells, mosaics and candidates are as many as in such a search.
-"""
+"""The console and the report in Chromium: from the command to a usable page, and from key to candidate."""
 
 import argparse
 import os
 import shutil
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from benchmarks.browser import chromium, console
+from benchmarks.copies import SIZES, built
 from skysift import Search
-from skysift.export.outputs import write_outputs
-from skysift.geo.grid import Grid
-from skysift.search.review.drawing import MOSAIC_PIXELS
-from skysift.search.stored.packing import pack, unpack
-from skysift.search.stored.pictures import from_file, to_jpeg, to_png
-from skysift.search.stored.records import Evidence, Frame, Ground, Mosaic, Performance, Settings, View
-from skysift.search.stored.store import Store
-from skysift.workflows.demo import run_demo
 
-FLIGHTS, ACROSS, DOWN = 7, 4, 6  # each flight is ACROSS by DOWN copies of the demo
-MAPS = ("log_ratio", "pod", "visible", "canopy", "looks")
 STARTS, VERDICTS = 5, 100
 PAUSES_MS = (300, 700, 1500, 2500)  # between keys; the longer ones let the maps and the files be drawn again
 
@@ -52,93 +37,13 @@ MAP_DRAWN = """() => {
 }"""
 
 
-def add_copy(small, large, flight, shift_m, with_weak):
-    """Store the small search's frames again, and return their placements and their sightings with views."""
-    numbers, plane = {}, small.get(Settings).projection
-    for old, frame in small.all(Frame).items():
-        digest = f"{frame.digest} {shift_m}"
-        [(new,)] = large.query(
-            "INSERT INTO frames (digest, flight) VALUES (?, ?) RETURNING id", digest, flight
-        )
-        for kind, data in small.query("SELECT kind, data FROM records WHERE id = ?", old):
-            if kind in ("Detection", "Pictures", "Features", "Cover"):
-                large.put_bytes(kind, data, new)
-        lat, lon = plane.lat_lon(plane.east_north(frame.lat_lon) + shift_m).tolist()
-        name, tags = f"DJI_{new:04}.JPG", replace(frame.tags, lat=lat, lon=lon)
-        large.put(replace(frame, digest=digest, name=name, path=name, tags=tags), new)
-        large.query("INSERT INTO names VALUES (?, ?)", new, name)
-        numbers[old] = new
-    placed = {
-        numbers[old]: replace(p, camera=replace(p.camera, position_m=p.camera.position_m + np.r_[shift_m, 0]))
-        for old, p in small.get(Ground, 1).placed.items()
-    }
-    seen = []
-    for index, s in enumerate(small.get(Evidence, 1).sightings):
-        if s.alert or with_weak:
-            lists = {
-                key: [numbers[n] for n in getattr(s, key)] for key in ("frames", "shown_in", "alerts_in")
-            }
-            [(data,)] = small.query("SELECT data FROM views WHERE sighting = ?", index)
-            views = [replace(view, frame=numbers[view.frame]) for view in unpack(list[View], data)]
-            seen.append(
-                (replace(s, east_m=s.east_m + shift_m[0], north_m=s.north_m + shift_m[1], **lists), views)
-            )
-    return placed, seen
-
-
-def add_flight(small, large, flight):
-    """As a real flight does, it keeps every alert, a few hundred weaker objects, and a mosaic of a fixed size."""
-    evidence, mosaic = small.get(Evidence, 1), small.get(Mosaic, 1)
-    one, placed, seen = evidence.grid, {}, []
-    for row, column in np.ndindex(DOWN, ACROSS):
-        shift_m = (((flight - 1) * ACROSS + column) * one.columns * one.cell_m, -row * one.rows * one.cell_m)
-        more_placed, more_seen = add_copy(small, large, flight, shift_m, with_weak=not placed)
-        placed, seen = placed | more_placed, seen + more_seen
-    grid = Grid(
-        one.cell_m,
-        one.west + (flight - 1) * ACROSS * one.columns,
-        one.north,
-        ACROSS * one.columns,
-        DOWN * one.rows,
-    )
-    maps = {name: np.tile(getattr(evidence, name), (DOWN, ACROSS)) for name in MAPS}
-    fine = Grid.covering(grid.bounds_m, grid.cell_m * (grid.size / MOSAIC_PIXELS) ** 0.5)
-    picture, mask = (
-        cv2.resize(
-            np.tile(np.atleast_3d(from_file(data)), (DOWN, ACROSS, 1)),
-            fine.shape[::-1],
-            interpolation=cv2.INTER_AREA,
-        )
-        for data in (mosaic.jpeg, mosaic.mask_png)
-    )
-    for record in (
-        replace(evidence, grid=grid, sightings=[sighting for sighting, _ in seen], **maps),
-        replace(small.get(Ground, 1), frames=list(placed), placements=list(placed.values())),
-        replace(small.get(Performance, 1), frames=len(placed)),
-        Mosaic(fine, to_jpeg(picture, 85), to_png(mask)),
-    ):
-        large.put(record, flight)
-    for index, (_, views) in enumerate(seen):
-        large.query("INSERT INTO views VALUES (?, ?, ?)", flight, index, pack(views))
-
-
-def build(folder):
-    run_demo(folder / "small")
-    with Search.open(folder / "small") as small, Search(Store(folder / "large", create=True)) as large:
-        with large.store.transaction():
-            large.store.put(small.settings)
-            for flight in range(1, FLIGHTS + 1):
-                add_flight(small.store, large.store, flight)
-        write_outputs(large)
-
-
-def describe(folder):
-    with Search.open(folder) as search:
-        a, frames = search.assess(), len(search.frames)
-    alerts, megabytes = sum(c.alert for c in a.candidates), (folder / "search.sqlite").stat().st_size / 1e6
-    print(
-        f"{frames} frames, {a.grid.size:,} cells, {len(a.candidates)} candidates, {alerts} alerts, {megabytes:.0f} MB"
-    )
+def report_s(browser, folder):
+    """Return the seconds until the report has loaded and is painted."""
+    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
+        page, began_s = context.new_page(), time.perf_counter()
+        page.goto((folder / "report.html").resolve().as_uri())
+        page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        return time.perf_counter() - began_s
 
 
 def start_s(browser, folder):
@@ -179,14 +84,18 @@ def verdicts_ms(browser, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keep", type=Path, help="build the search here once, and use it again")
+    parser.add_argument("size", nargs="?", choices=SIZES, default="large")
+    parser.add_argument("--keep", type=Path, help="build the search in this folder once, and use it again")
+    chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        built, folder = parser.parse_args().keep or Path(scratch), Path(scratch, "reviewed")
-        if not (built / "large").exists():
-            build(built)
-        describe(shutil.copytree(built / "large", folder))
+        folder = shutil.copytree(built(chosen.size, chosen.keep or Path(scratch)), Path(scratch, "reviewed"))
         os.sync()  # else the first verdicts wait for that copy to reach the disk
         with chromium() as browser:
+            opens_s = [report_s(browser, folder) for _ in range(STARTS)]
+            megabytes = (folder / "report.html").stat().st_size / 1e6
+            print(
+                f"The report, {megabytes:.1f} MB: median {np.median(opens_s):.2f} s, worst {max(opens_s):.2f} s"
+            )
             starts_s = np.transpose([start_s(browser, folder) for _ in range(STARTS)])
             for name, each in zip(("a usable page", "the whole map"), starts_s, strict=True):
                 print(

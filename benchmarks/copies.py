@@ -5,19 +5,39 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from benchmarks.scale_flights import SMALL, render
 from skysift import Search
 from skysift.geo.grid import Grid
 from skysift.search.evidence.coarsening import coarsened, merging_for
 from skysift.search.flights import Roster
 from skysift.search.frames.tracks import keep_tracks
 from skysift.search.review.drawing import MOSAIC_PIXELS, MOST_DRAWN, mosaic_of
+from skysift.search.scan import Request
 from skysift.search.stored.packing import pack, unpack
 from skysift.search.stored.pictures import from_file
 from skysift.search.stored.placements import Placements
 from skysift.search.stored.records import Evidence, Ground, Mosaic, Performance, Sightings, View
 from skysift.search.stored.store import Store
+from skysift.workflows.demo import run_demo
+from skysift.workflows.exporting import redraw
+from skysift.workflows.scanning import scan_and_report
 
 MAPS = ("log_ratio", "pod", "visible", "canopy", "looks")
+SIZES = ("small", "large", "many")
+
+
+def built(size, home):
+    """Return a search under `home`, made if it is not there: the demo's 12 photos, 2,016 of those, or 21,600 small."""
+    if not (folder := home / size).exists():
+        if size == "small":
+            run_demo(folder)
+        elif size == "large":
+            copy_search(built("small", home), folder, flights=7, across=4, down=6)
+        else:
+            render(home / "photos", replace(SMALL, lanes=12, frames_per_lane=25))
+            scan_and_report(Request([home / "photos"], detector="anomaly", mode="fast"), home / "few")
+            copy_search(home / "few", folder, flights=4, across=2, down=9)
+    return folder
 
 
 def copy_search(source, folder, flights, across, down):
@@ -28,6 +48,7 @@ def copy_search(source, folder, flights, across, down):
         for flight in range(1, flights + 1):
             copier.add_flight(flight, across, down)
         keep_tracks(large.store)
+    redraw(folder)
 
 
 class Copier:

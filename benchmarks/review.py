@@ -1,97 +1,144 @@
-"""How long a reviewer waits on a search of 2,000 photos: one drawn flight, stored 50 times side by side."""
+"""The CPU time of each Python call, console action and command that a reviewer waits for."""
 
 import argparse
+import json
+import math
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
+from benchmarks.copies import SIZES, built
 from skysift import Search
+from skysift.console.server import serving
+from skysift.console.state import Console
 from skysift.export.formats import FORMATS, export
-from skysift.geo.terrain import Terrain
-from skysift.search.review.preview import preview
-from skysift.search.scan import Request, scan
-from skysift.search.stored.placements import Placements
-from skysift.search.stored.records import Cover, Detection, Evidence, Frame, Ground, Pictures
-from skysift.synth.flight import Scene, Survey, render_flight
+from skysift.export.outputs import write_outputs
+from skysift.workflows.desk import desk
 
-SURVEY = Survey(lanes=5, frames_per_lane=8, height_m=40, width_px=1200, height_px=900)
-FLIGHTS, COPIES = 5, 10
+PIXEL = 100, 100
 
 
-def stored_side_by_side(folder, scratch):
-    """Leave a search whose flights are placed, but not fused."""
-    scan(Request(render_flight(scratch, Scene(), SURVEY).photos, detector="anomaly"), folder)
-    with Search.open(folder) as search, search.store.transaction():
-        store = search.store
-        first, size_m = (
-            store.get(Ground, 1).placed,
-            np.ptp(np.reshape(store.get(Evidence, 1).grid.bounds_m, (2, 2)), 0),
-        )
-        store.drop(Evidence)
-        for flight in range(1, FLIGHTS + 1):
-            placed = dict(first) if flight == 1 else {}
-            for copy in range(flight == 1, COPIES):
-                shift_m = (copy * size_m[0], (flight - 1) * size_m[1], 0)
-                for old, placement in first.items():
-                    sql = "INSERT INTO frames (digest, flight) VALUES (?, ?) RETURNING id"
-                    [(new,)] = store.query(sql, f"{flight} {copy} {old}", flight)
-                    for kind in (Frame, Detection, Pictures, Cover):
-                        store.put_bytes(kind.__name__, store.find_bytes(kind.__name__, old), new)
-                    camera = replace(placement.camera, position_m=placement.camera.position_m + shift_m)
-                    placed[new] = replace(placement, camera=camera)
-            store.put(Ground(list(placed), Placements.of(placed.values()), Terrain.flat()), flight)
+def cpu_s():
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def timed(what, work, items=(None,), pause_s=0.0):
-    took, cpu_s = [], time.process_time()
+def timed(what, work, items=(None,)):
+    """Print the median, and return the results."""
+    took_ms, results = [], []
     for item in items:
-        started = time.perf_counter()
-        work(item)
-        took.append(1000 * (time.perf_counter() - started))
-        time.sleep(pause_s)
-    cpu_ms = 1000 * (time.process_time() - cpu_s) / len(took)
-    print(
-        f"{what}: median {np.median(took):.0f} ms, worst {max(took):.0f} ms of {len(took)}; {cpu_ms:.0f} ms of CPU each"
-    )
+        started_s = cpu_s()
+        results.append(work(item))
+        took_ms.append(1000 * (cpu_s() - started_s))
+    worst = f", worst {max(took_ms):.0f} ms of {len(took_ms)}" * (len(took_ms) > 1)
+    print(f"  {what}: {np.median(took_ms):.0f} ms{worst}", flush=True)
+    return results
+
+
+def calls(folder, scratch):
+    [search] = timed("Search.open", lambda _: Search.open(folder))
+    with search:
+        a = timed("assess", lambda _: search.assess(), range(3))[0]
+        listed, frames = list(a.candidates[:20]), [c.frames[0] for c in a.candidates[:5]]
+        print(f"  ({a.layout.size:,} cells, {len(a.candidates):,} candidates)")
+        timed("locate", lambda frame: search.locate(f"DJI_{frame:04}.JPG", [PIXEL]), frames)
+        timed("flights", lambda _: search.flights)
+        timed("views", search.views, listed)
+        timed("views, not drawn before", search.views, a.candidates[-20:])
+        timed("looks_at", lambda c: search.looks_at(c.lat, c.lon), listed)
+        timed("picture", search.picture, frames)
+        given = timed("give_verdict", lambda c: search.give_verdict([c], "dismissed")[0], listed)
+        given += timed("mark", lambda frame: search.mark(frame, *PIXEL).mark, frames[:2])
+        timed("undo", lambda number: search.undo(verdict=number), given[::-1])
+        timed("write_outputs", lambda _: write_outputs(search), range(2))
+        for name, each in FORMATS.items():
+            timed(f"export {name}", lambda _, n=name, e=each: export(search, n, scratch / (n + e.ending)))
+
+
+def actions(folder, scratch):
+    """The client is in this process too. The desk's own updates are put off, so that they count against no action."""
+    desk.QUIET_S = desk.FILES_QUIET_S = desk.LONGEST_S = math.inf
+    console = Console(scratch)
+    [opened] = timed("open", lambda _: console.open(folder))
+    with serving(console, 0) as url, closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+
+        def ask(path, **values):
+            body = json.dumps(values) if values else None
+            connection.request("POST" if values else "GET", f"/api/{path}", body, {"x-skysift": opened.key})
+            data = (answer := connection.getresponse()).read()
+            assert answer.status == 200, data
+            return json.loads(data) if answer.getheader("content-type") == "application/json" else data
+
+        listed = timed("queue", lambda _: ask("search"), range(3))[0]["candidates"][:10]
+        lat, lon = listed[0]["lat"], listed[0]["lon"]
+        for layer in ("photos", "probability"):
+            timed(f"tiles of {layer}", ask, [f"tiles/{layer}/{tile}" for tile in tiles_about(lat, lon)])
+        views = timed("views", lambda c: ask(f"candidates/{c['id']}")["views"], listed)
+        timed("full frame", lambda own: ask(f"frames/{own[0]['frame']}"), views)
+        timed("looks at a place", lambda c: ask(f"looks?text={c['lat']},{c['lon']}"), listed)
+        for kind in ("tracks", "footprints"):
+            timed(kind, ask, [f"lines/{kind}"])
+        given = timed(
+            "verdict", lambda c: ask("verdict", candidate=c["id"], kind="clue", looks=c["looks"]), listed
+        )
+        given += timed(
+            "mark", lambda _: ask("mark", frame=views[0][0]["frame"], x_px=PIXEL[0], y_px=PIXEL[1])
+        )
+        timed("undo", lambda answer: ask("undo", verdict=answer["verdict"]), given[::-1])
+        corners = np.add((lat, lon), 0.01 * np.array([(-1, -1), (-1, 1), (1, 0)])).tolist()
+        timed("draw an area", lambda _: ask("segments/add", name="A", corners=corners))
+        timed("remove it", lambda _: ask("segments/remove", name="A"))
+        for name in FORMATS:
+            timed(f"export {name}", ask, [f"exports/{name}"])
+    opened.desk.close()
+
+
+def tiles_about(lat, lon):
+    for zoom in (13, 15, 17, 19, 21):
+        row = (1 - math.asinh(math.tan(math.radians(lat))) / math.pi) / 2
+        for across, down in np.ndindex(2, 2):
+            yield f"{zoom}/{int((lon + 180) / 360 * 2**zoom) + across}/{int(row * 2**zoom) + down}"
+
+
+def commands(folder, scratch):
+    with Search.open(folder) as search:
+        best = search.assess().candidates[-1]
+    for command, *words in (
+        ("flights",),
+        ("export",),
+        ("export", "--json"),
+        ("export", "-o", scratch / "a.json"),
+        ("verdict", "dismissed", best.id),
+        ("undo",),
+        ("mark", "DJI_0002.JPG", *PIXEL),
+        ("undo",),
+        ("update", f"--last-known={best.lat},{best.lon}", "--rings=200,500,1000,3000"),
+        ("update", "--reset"),
+    ):
+        line = list(map(str, [sys.executable, "-m", "skysift", command, folder, *words]))
+        what = " ".join([command, *(str(word).partition("=")[0] for word in words[:1])])
+        timed(what, lambda each: subprocess.run(each, check=True, capture_output=True), [line])
 
 
 def main():
+    parts = {part.__name__: part for part in (calls, actions, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--search", type=Path, help="where to keep the drawn search between runs")
+    parser.add_argument("size", nargs="?", choices=SIZES, default="large")
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--keep", type=Path, help="build the search in this folder once, and use it again")
+    chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = parser.parse_args().search or Path(scratch, "search")
-        if not folder.exists():
-            stored_side_by_side(folder, Path(scratch, "photos"))
-            timed("First preview", lambda _: preview(folder))
-            timed("Later previews", lambda _: preview(folder), range(5))
-        with Search.open(folder) as search:
-            a = search.assess()
-            listed, numbers = a.candidates[:100], []
-            print(f"{len(search.frames)} frames, {a.grid.size:,} cells, {len(a.candidates)} candidates")
-
-            def review(kind):
-                return lambda c: (numbers.extend(search.give_verdict([c], kind)), search.views(c))
-
-            timed("Assessment", lambda _: search.assess(), range(3))
-            timed("Verdict and a candidate's views", review("dismissed"), listed)
-            timed("Looks at a place", lambda c: search.looks_at(c.lat, c.lon), listed[:20])
-            timed("Mark", lambda _: numbers.append(search.mark(500, 300, 300).mark))
-            for name, each in FORMATS.items():
-                timed(
-                    f"Export {name}", lambda _, n=name, e=each: export(search, n, Path(scratch, n + e.ending))
-                )
-            timed("Find", review("found"), listed[:1])
-            with subprocess.Popen(
-                [sys.executable, "-m", "skysift", "export", folder], stdout=subprocess.DEVNULL
-            ) as other:
-                while_fusing = iter(lambda: listed[1] if other.poll() is None else None, None)
-                timed("Verdict while another process fuses", review("dismissed"), while_fusing, pause_s=0.05)
-            timed("Undo", lambda n: search.undo(verdict=n), numbers[::-1])
+        folder = built(chosen.size, chosen.keep or Path(scratch))
+        for name in [chosen.only] if chosen.only else parts:
+            print(name.capitalize())
+            parts[name](folder, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -7,12 +7,14 @@ import threading
 import pytest
 
 from skysift import Search
+from skysift.console.api import news
 from skysift.search.scan import Request
 from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.workflows.desk import groundwork
 from skysift.workflows.desk.desk import STALE_MARK, Desk, make_search
 from skysift.workflows.desk.jobs import Job
 from skysift.workflows.desk.scans import start_scan
+from skysift.workflows.desk.tiles import CORNERS
 
 
 def judge(client, candidate, kind, note="", shown=None, noted=""):
@@ -89,6 +91,33 @@ def test_a_change_from_the_command_line_shows(laptop, search_folder, run):
     laptop.until("/api/search", lambda s: next(c for c in s["candidates"] if c["id"] == 1)["chance"] == "0%")
 
 
+def test_a_long_queue_is_sent_from_its_head(laptop, monkeypatch):
+    every = listed(laptop)
+    alerts = [number for number, c in every.items() if c["status"] == "alert"]
+    monkeypatch.setattr(news, "MOST_SENT", {"alert": 1, "weak": 0})
+    assert list(listed(laptop)) == alerts[:1]
+    assert laptop.get("/api/search").value["unsent"] == {
+        "alert": len(alerts) - 1,
+        "weak": len(every) - len(alerts),
+    }
+    assert laptop.get(f"/api/listing/{alerts[-1]}").value == every[alerts[-1]]
+    judge(laptop, every[alerts[0]], "dismissed")
+    assert set(listed(laptop)) == set(alerts[:2])
+
+
+def test_an_export_has_a_verdict_that_the_maps_do_not_have_yet(laptop):
+    judge(laptop, listed(laptop)[1], "clue")
+    assert b"Clue 1" in laptop.get("/api/exports/gpx").data
+
+
+def test_a_footprint_runs_through_its_photos_corners(laptop, meadow, search):
+    outlines = meadow.projection.east_north(laptop.get("/api/lines/footprints").value)
+    lens = meadow.cameras[0].lens
+    corners = search.locate(meadow.photos[0], CORNERS * (lens.width, lens.height))
+    assert len(outlines) == len(meadow.photos)
+    assert outlines[0] == pytest.approx(meadow.projection.east_north(corners), abs=0.5)
+
+
 def test_a_cancelled_scan_keeps_its_frames_and_the_area_drawn_before_it(meadow, tmp_path, monkeypatch):
     make_search(tmp_path / "new")
     desk, report = Desk(tmp_path / "new"), Job.progress
@@ -143,7 +172,7 @@ def test_a_first_plan_stays_in_the_drawn_area(laptop, meadow, tmp_path):
 
     def planned(values):
         laptop.post("/api/plan", values)
-        return laptop.until("/api/news", lambda news: news["job"]["state"] != "running")["job"]["message"]
+        return laptop.until("/api/news", lambda told: told["job"]["state"] != "running")["job"]["message"]
 
     assert planned(asked | {"launch": "10, 10"}).startswith("The search area: out of range")
     assert planned(asked) == "Plan 1 is ready."
@@ -164,7 +193,7 @@ def test_all_that_leaves_a_practice_search_says_so(laptop, meadow, search_folder
     launch = f"{meadow.scene.lat}, {meadow.scene.lon}"
     asked = {"launch": launch, "ending": ".csv", "flat": True, "pattern": "lawnmower", "seconds": 0.1}
     laptop.post("/api/plan", asked)
-    laptop.until("/api/news", lambda news: news["job"]["state"] != "running")
+    laptop.until("/api/news", lambda told: told["job"]["state"] != "running")
     mission, route, briefing = laptop.get("/api/search").value["plan"]["files"]
     assert (
         mission == "SIMULATED-plan-1.csv" and mission.encode() in laptop.get(f"/api/plans/1/{briefing}").data

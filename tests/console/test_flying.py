@@ -43,6 +43,12 @@ def test_a_vehicle_arms_only_on_a_fresh_go_for_that_flight(
         )
         laptop.until("/api/news", lambda news: news["flight"]["flight_s"] > 0)
         assert vehicle.airframe.armed
+        legend = laptop.get("/api/legend/heat?v=1").value
+        chances, grid = (session := console.opened.flight.session).heat()
+        monkeypatch.setattr(
+            session, "heat", lambda: (chances / 50, grid)
+        )  # as when the ground has been searched
+        assert laptop.get("/api/legend/heat?v=2").value == legend
 
         def stop_waiting():
             return phone.post("/api/flight/order", {"word": "quit", "seen_s": time.monotonic()})

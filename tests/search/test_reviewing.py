@@ -167,6 +167,33 @@ def test_reviewers_at_once_agree_on_numbers_and_each_undoes_only_their_own(searc
     assert len(stored_numbers(search.store)[0]) == len(set().union(*lists))
 
 
+def test_two_objects_with_one_clearest_pixel_keep_their_own_numbers(search):
+    evidence = search.store.get(Evidence, 1)
+    first = next(iter(evidence.sightings))
+    twins = [replace(first, east_m=first.east_m + 3 * n, log_ratio=first.log_ratio + n) for n in range(2)]
+    search.store.put(replace(evidence, sightings=Sightings.of(twins)), 1)
+    search.store.drop(Numbered)
+    numbered = search.assess().candidates
+    assert numbered.id.tolist() == [1, 2] and search.assess().candidates == numbered
+
+
+def test_a_number_follows_its_object_when_another_view_becomes_the_clearest(search):
+    before, evidence = search.assess().candidates, search.store.get(Evidence, 1)
+    turned = [replace(s, frames=s.frames[::-1], at=s.at[::-1]) for s in evidence.sightings if s.alert]
+    search.store.put(replace(evidence, sightings=Sightings.of(turned[::-1])), 1)
+    after = search.assess().candidates
+    assert after[0].frames[0] != before[0].frames[0]
+    assert {c.id: c.lat for c in after} == {c.id: c.lat for c in before if c.alert}
+
+
+def test_a_note_stays_until_it_is_replaced_or_emptied(meadow, search):
+    number, notes = marked(meadow, search, note="a boot").id, []
+    for note in (None, "a root", None, ""):
+        search.give_verdict([number], "dismissed", note)
+        notes.append(search.assess().candidates.get(number).note)
+    assert notes == ["a boot", "a root", "a root", ""]
+
+
 def test_a_review_goes_on_at_every_stage_of_a_scan(meadow, search, tmp_path):
     first, stages, previews = search.assess(), {}, []
     person, later = candidate_at(meadow, first), drawn(tmp_path / "later", MEADOW, LATER)

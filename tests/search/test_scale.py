@@ -139,6 +139,16 @@ def test_merged_cells_keep_the_chances_and_the_pod(whole, again, monkeypatch, wh
         assert chances[candidate.id] == pytest.approx(candidate.probability, rel=0.15)
 
 
+def test_cells_that_are_merged_twice_are_stored_so_and_keep_their_pod(whole, again, monkeypatch):
+    for factor in (2, 8):
+        monkeypatch.setattr(coarsening, "MOST_CELLS", int(1.5 * whole[2].grid.size / factor**2))
+        finish(again.store, ALONE)
+        assert again.store.get(Evidence, 1).merged == factor
+    after = again.assess()
+    assert after.probability.sum() + after.elsewhere == pytest.approx(1)
+    assert after.pod.sum() * 64 == pytest.approx(whole[2].pod.sum(), rel=0.03)
+
+
 def test_a_crowded_report_keeps_the_best_and_the_table_keeps_all(whole, again, monkeypatch):
     monkeypatch.setattr(report, "MOST_SHOWN", 5)
     monkeypatch.setattr(drawing, "MOST_DRAWN", 3)

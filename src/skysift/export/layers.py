@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import shapely
+from markupsafe import Markup
 from numpy.typing import NDArray
 
 from skysift.export.wording import rounded
@@ -51,7 +52,8 @@ class Legend:
 
 
 def data_uri(data: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+    """It needs no escaping, and a report has megabytes of them."""
+    return Markup(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
 
 
 def box_of(grid: Grid) -> tuple[float, float, float, float]:

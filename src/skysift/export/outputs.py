@@ -18,9 +18,9 @@ MAPS = {
 }
 
 
-def write_outputs(search: Search) -> Assessment:
+def write_outputs(search: Search, assessment: Assessment | None = None) -> Assessment:
     """Write the report, the tables and the maps into the search's folder, each whole or not at all."""
-    handover, folder = Handover(search, search.assess()), search.folder
+    handover, folder = Handover(search, assessment or search.assess()), search.folder
     write_bytes(folder / REPORT, report_page(handover, keep_views=True))
     for name in MAPS:
         write_map(handover, name, folder / f"{name}.tif")

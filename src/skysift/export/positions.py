@@ -1,15 +1,13 @@
-"""Whole columns of positions, written as `geo.coordinates` writes one. That takes 50 times as long for each."""
-
-from collections.abc import Iterator
+"""Whole columns of positions, written as `geo.coordinates` writes one. That is too slow for 100,000."""
 
 import numpy as np
-from mgrs import MGRS
 from numpy.typing import NDArray
 from pyproj import Proj
 
 from skysift.geo import coordinates
 
 SQUARE_M = 100_000
+LETTERS = np.array(list("ABCDEFGHJKLMNPQRSTUVWXYZ"))  # of those squares
 
 
 def formatted(pattern: str, *columns: NDArray) -> list[str]:
@@ -26,7 +24,8 @@ def degrees_minutes(lat: NDArray, lon: NDArray) -> list[str]:
 
 def mgrs_and_utm(lat: NDArray, lon: NDArray) -> tuple[list[str], list[str]]:
     mgrs, utm = np.empty((2, len(lat)), object)
-    for box in _groups(lat // 4, lon // 3):  # no band's or zone's edge crosses such a box
+    boxes = lat // 4 * 1000 + lon // 3  # no band's or zone's edge crosses such a box
+    for box in (np.flatnonzero(boxes == each) for each in np.unique(boxes)):
         zone = coordinates.mgrs(4 * (lat[box[0]] // 4) + 2, 3 * (lon[box[0]] // 3) + 1.5).split()[0]
         if not zone[0].isdigit():  # near a pole
             mgrs[box] = utm[box] = list(map(coordinates.mgrs, lat[box], lon[box]))
@@ -36,16 +35,7 @@ def mgrs_and_utm(lat: NDArray, lon: NDArray) -> tuple[list[str], list[str]]:
             Proj(proj="utm", zone=number, datum="WGS84", south=south)(lon[box], lat[box]), int
         )
         utm[box] = formatted(f"{zone.lstrip('0')} %d %d", east, north)
-        for square in _groups(east // SQUARE_M, north // SQUARE_M):
-            middle = (SQUARE_M * (axis[square[0]] // SQUARE_M + 0.5) for axis in (east, north))
-            letters = MGRS().UTMToMGRS(number, "S" if south else "N", *middle, MGRSPrecision=0)[-2:]
-            mgrs[box[square]] = formatted(
-                f"{zone} {letters} %05d %05d", east[square] % SQUARE_M, north[square] % SQUARE_M
-            )
+        across = LETTERS[8 * ((number - 1) % 3) + east // SQUARE_M - 1]
+        up = LETTERS[(north // SQUARE_M + 5 * (number % 2 == 0)) % 20]
+        mgrs[box] = formatted(f"{zone} %s%s %05d %05d", across, up, east % SQUARE_M, north % SQUARE_M)
     return mgrs.tolist(), utm.tolist()
-
-
-def _groups(first: NDArray, second: NDArray) -> Iterator[NDArray]:
-    """Yield the indices that share each pair of small whole numbers."""
-    keys = first * 1000 + second
-    return (np.flatnonzero(keys == key) for key in np.unique(keys))

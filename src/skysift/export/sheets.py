@@ -13,7 +13,7 @@ from skysift.export.wording import NOTATIONS
 from skysift.geo.grid import Grid
 from skysift.search.assessed.candidates import Candidate
 from skysift.search.assessed.views import views_of
-from skysift.search.review.drawing import draw_ground
+from skysift.search.review.crops import draw_ground
 from skysift.search.stored.pictures import to_jpeg
 from skysift.search.stored.records import Frame, View
 

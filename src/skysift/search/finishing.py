@@ -14,6 +14,7 @@ from skysift.crew import Crew
 from skysift.errors import InputError
 from skysift.geo.projection import Projection
 from skysift.search.assessed.assessment import NotReady
+from skysift.search.assessed.regions import keep_merged
 from skysift.search.evidence.covering import find_cover
 from skysift.search.evidence.folding import fold_flight
 from skysift.search.evidence.looks import RESCALE_BEYOND
@@ -71,6 +72,7 @@ def finish(store: Store, crew: Crew, reread: Reread | None = None) -> None:
     if not store.numbers(Evidence):
         reasons = [reason for _, reason in store.query("SELECT path, reason FROM skipped")]
         raise InputError(f"No photo could be placed: {max(set(reasons), key=reasons.count)}.")
+    keep_merged(store)
 
 
 def _finish_flight(

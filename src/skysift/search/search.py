@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,12 +15,14 @@ from skysift.geo.grid import Grid
 from skysift.search.assessed.assessment import Assessment, NotReady, assess, is_behind
 from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.marking import list_mark
 from skysift.search.assessed.views import views_at, views_of
 from skysift.search.flights import Flight, list_flights
 from skysift.search.options import Options, save_choices
 from skysift.search.review.marks import add_mark
+from skysift.search.review.names import frame_named
 from skysift.search.review.originals import Picture, fullest_picture
-from skysift.search.review.verdicts import VERDICTS, name_marked, now, record, take_back
+from skysift.search.review.verdicts import VERDICTS, now, record, take_back
 from skysift.search.review.viewpoints import Viewpoints
 from skysift.search.stored.records import Evidence, Frame, Settings, Verdict, View, label_of
 from skysift.search.stored.store import Store
@@ -168,17 +169,7 @@ class Search:
         A mark on an object that is known already lists that one, and opens it again unless it was found.
         """
         number = add_mark(self.store, frame, x_px, y_px, note)
-        listed = assess(self.store).candidates
-        if (candidate := next(iter(listed[listed.mark == number]), None)) is None:
-            raise NotReady(
-                "The mark is stored, and will be listed when the scan has placed its flight again."
-            )
-        if candidate.verdict == "found":
-            return candidate
-        name_marked(self.store, number, candidate.id)
-        if candidate.verdict is None and not candidate.reopened:
-            return candidate
-        return assess(self.store).candidates.get(candidate.id) or candidate
+        return list_mark(self.store, number, lambda: assess(self.store))
 
     def mark_test_object(self, lat: float, lon: float, flight: int | None = None, note: str = "") -> int:
         """Say where an object like the target lay during a flight; by default the latest that saw the place."""
@@ -202,21 +193,4 @@ class Search:
 
     def frame_named(self, image: str | PathLike[str], time_s: float | None = None) -> int:
         """Return the number of a photo, or of a video's frame, named as for `locate`."""
-        wanted = _parts(image := label_of(str(image), time_s))
-        rows = self.store.query("SELECT frame, path FROM names")
-        found = {frame: path for frame, path in rows if _parts(path)[-len(wanted) :] == wanted}
-        if not found:
-            raise InputError(f"{self.folder} has no frame {image}.")
-        if len(found) > 1:
-            raise InputError(
-                f"{len(found)} photos are named {image}; give one of {', '.join(found.values())}."
-            )
-        return next(iter(found))
-
-
-def _parts(path: str) -> list[str]:
-    return [
-        part
-        for part in normalize("NFC", path).casefold().replace("\\", "/").split("/")
-        if part not in ("", ".", "..")
-    ]
+        return frame_named(self.store, label_of(str(image), time_s))

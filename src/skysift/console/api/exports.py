@@ -42,18 +42,16 @@ class Wanted(Form):
 
 
 def export(call: Call) -> Response:
-    from skysift.export import formats
+    from skysift.export.formats import FORMATS
+    from skysift.export.handover import Handover
 
     asked, opened = call.form(Wanted), call.opened
-    if (chosen := formats.FORMATS.get(call["name"])) is None:
+    if (chosen := FORMATS.get(call["name"])) is None:
         raise InputError("There is no such format.")
-    opened.desk.assessed()
+    candidates = None if asked.candidate is None else [asked.candidate]
     with opened.desk.open() as search, TemporaryDirectory() as scratch:
-        path = Path(scratch, f"export{chosen.ending}")
-        candidates = None if asked.candidate is None else [asked.candidate]
-        formats.export(
-            search, chosen.name, path, candidates=candidates, coordinates=opened.preferences.notation
-        )
+        handover = Handover(search, opened.desk.assessment(search), candidates, opened.preferences.notation)
+        chosen.write(handover, path := Path(scratch, f"export{chosen.ending}"))
         name = "-".join(map(str, [opened.desk.folder.name, chosen.name, *(candidates or ())]))
         return handed_over(path.read_bytes(), name + chosen.ending, shown=not asked.save)
 

@@ -47,9 +47,11 @@ def legend(call: Call) -> Any:
 
 
 def lines(call: Call) -> Any:
-    of = tracks_of if call["kind"] == "tracks" else footprints_of
+    projection = call.desk.assessed().assessment.projection
     with call.desk.open() as search:
-        return [line.round(7) for line in of(search.store, call.desk.assessed().assessment.projection)]
+        if call["kind"] == "footprints":
+            return footprints_of(search.store, projection).round(6)
+        return [track.round(6) for track in tracks_of(search.store, projection)]
 
 
 class Typed(Form):

@@ -96,9 +96,7 @@ def undo(call: Call) -> dict[str, Any]:
 
 def mark(call: Call) -> dict[str, Any]:
     asked = call.form(Marked)
-    with call.desk.open() as search:
-        marked = search.mark(asked.frame, asked.x_px, asked.y_px, asked.note)
-    call.desk.refresh()
+    marked = call.desk.mark(asked.frame, asked.x_px, asked.y_px, asked.note)
     return {"candidate": marked.id, "verdict": marked.mark}
 
 

@@ -139,7 +139,7 @@ function routeLayer(plan, withPattern) {
 
 function fetched(kind, draw) {
   const group = L.featureGroup();
-  attempt(async () => (await get(`/lines/${kind}`)).forEach((points) => draw(points).addTo(group)));
+  attempt(async () => draw(await get(`/lines/${kind}`)).addTo(group));
   return group;
 }
 
@@ -159,8 +159,8 @@ export function drawSearch() {
     { bounds: nearDateLine() ? undefined : L.latLngBounds(base.corners), minZoom: base.zooms[0] - 3, minNativeZoom: base.zooms[0], maxNativeZoom: base.zooms[1] }));
   keep("photos", on("photos", ...everywhere) && result?.mosaics, () => tiles("photos", result.mosaics, 2));
   keep("colour", colour, () => tiles(...colour, 3, colour[0] === "heat" ? 0.8 : 0.5));
-  keep("footprints", on("footprints") && result?.mosaics, () => fetched("footprints", (points) => L.polygon(onMap(points), { color: "#fff", weight: 1, opacity: 0.6, fill: false, interactive: false })));
-  keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (points) => line(points, "#ffd54a", { weight: 2 })));
+  keep("footprints", on("footprints") && result?.mosaics, () => fetched("footprints", (outlines) => L.polygon(onMap(outlines.map((ring) => [ring])), { color: "#fff", weight: 1, opacity: 0.6, fill: false, interactive: false })));
+  keep("tracks", on("tracks") && result?.mosaics, () => fetched("tracks", (tracks) => line(tracks, "#ffd54a", { weight: 2 })));
   keep("outlines", on("segments", ...everywhere) && [outlines, rings], () => outlineLayer(outlines, rings));
   keep("routes", on("routes", "plan") && plan && [plan.number, page], () => routeLayer(plan, page === "plan"));
   const near = page === "review" && map.getBounds().pad(1); // hundreds of markers would slow the next verdict

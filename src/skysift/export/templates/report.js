@@ -33,5 +33,10 @@ map.onpointermove = (event) => {
   box.x -= event.movementX * step;
   box.y -= event.movementY * step;
 };
+
+const reveal = (card) => card.querySelectorAll("noscript").forEach((views) => (views.outerHTML = views.textContent));
+const nearing = new IntersectionObserver((cards) => cards.forEach((card) => card.isIntersecting && reveal(card.target)), { rootMargin: "1500px" });
+for (const card of document.querySelectorAll("article")) nearing.observe(card);
+window.onbeforeprint = () => reveal(document);
 window.onresize = redraw;
 redraw();

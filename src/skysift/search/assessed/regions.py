@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift.geo.grid import Bounds, Grid
-from skysift.search.evidence.coarsening import MOST_CELLS, merging_for
+from skysift.search.evidence.coarsening import MOST_CELLS, coarsened, merging_for
 from skysift.search.stored.records import Evidence
+from skysift.search.stored.store import Store
 
 NEARBY_CELLS = 1_000_000  # flights that fit on a map of this size share one, whatever lies between them
 
@@ -79,6 +80,15 @@ class Layout:
         return np.sum(
             [_regridded(*each, new) for each in zip(self.split(mass), self.grids, strict=True)], axis=0
         )
+
+
+def keep_merged(store: Store) -> None:
+    """Store each flight with the cells of the search's maps, or every assessment would merge them again."""
+    evidence = store.all(Evidence)
+    merged = Layout.of(evidence.values(), None).merged
+    for flight, each in evidence.items():
+        if each.merged < merged:
+            store.put(coarsened(each, merged), flight)
 
 
 def _gathered(grids: Iterable[Grid], nearby: int = NEARBY_CELLS) -> list[Grid]:

@@ -12,6 +12,7 @@ from skysift.errors import InputError
 from skysift.search.assessed.assessment import assess
 from skysift.search.assessed.candidates import Candidate, Seen
 from skysift.search.assessed.leads import BY_EYE
+from skysift.search.review.crops import draw_crops
 from skysift.search.review.marks import sighting_of
 from skysift.search.review.verdicts import Mark
 from skysift.search.review.viewpoints import glimpses_of
@@ -113,8 +114,6 @@ def _view(
 def _crops(
     store: Store, frame: int, at: ArrayLike, side_m: float | None = None, mark: Mark | None = None
 ) -> list[bytes]:
-    from skysift.search.review.drawing import draw_crops  # slow to import, and most views are stored
-
     side_m = side_m or CROP_SIZES * store.get(Settings).target.size_m
     return draw_crops(store, frame, np.reshape(at, (-1, 2)), side_m, mark)
 

@@ -1,7 +1,5 @@
 """The pictures of a flight that people look at: its mosaic, and each object from every view."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -15,9 +13,8 @@ from skysift.geo.camera import Camera
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
 from skysift.search.evidence.looks import footprint
-from skysift.search.review.verdicts import Mark
-from skysift.search.review.viewpoints import Viewpoints
-from skysift.search.stored.pictures import CROP_PX, CROP_SIZES, MOST_VIEWS, from_file, to_jpeg, to_png
+from skysift.search.review.crops import crops_of
+from skysift.search.stored.pictures import CROP_SIZES, MOST_VIEWS, from_file, to_jpeg, to_png
 from skysift.search.stored.records import Ground, Mosaic, Pictures, Sightings, View
 from skysift.search.stored.store import Store
 
@@ -72,46 +69,14 @@ def mosaic_of(grid: Grid, picture: NDArray, mask: NDArray) -> Mosaic:
     return Mosaic(grid, jpegs, masks)
 
 
-def draw_crops(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark | None = None) -> list[bytes]:
-    """Return a JPEG about each of (n, 2) places in a frame; none if it is not placed. `mark` is one made there."""
-    if (placed := _placed(store, frame)) is None:
-        return []
-    camera, terrain, pictures = placed
-    if mark and mark.crop:
-        pictures = replace(pictures, crops=[mark.crop], crop_boxes=np.array([mark.crop_box]))
-    return _tiles(camera, terrain, from_file(pictures.reduced), pictures, at, side_m)
-
-
-def draw_ground(store: Store, frames: Sequence[int], grid: Grid) -> NDArray:
-    """Return a small map, each pixel from the first of the frames that shows it; pale where none does."""
-    drawn, blank = np.full((grid.size, 3), 235, np.uint8), np.arange(grid.size)
-    for frame in frames:
-        if len(blank) and (placed := _placed(store, frame)):
-            camera, terrain, pictures = placed
-            picture = from_file(pictures.reduced)
-            small = camera.resized(*picture.shape[1::-1])
-            source = np.full((grid.size, 2), np.nan, np.float32)
-            source[blank] = small.pixels_from_points(terrain.drape(grid.centres_m(blank)))
-            inside = small.lens.contains(source)
-            source = np.nan_to_num(source - 0.5).reshape(*grid.shape, 2)
-            patch = cv2.remap(picture, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-            drawn[inside], blank = patch.reshape(grid.size, -1)[inside], blank[~inside[blank]]
-    return drawn.reshape(*grid.shape, 3)
-
-
 def _draw_frame(
     terrain: Terrain, grid: Grid, side_m: float, job: tuple[Camera, Pictures, NDArray]
 ) -> tuple[tuple[Grid, NDArray, NDArray], list[bytes]]:
     camera, pictures, at = job
     picture = from_file(pictures.reduced)
-    return _rectified(camera, terrain, picture, grid), _tiles(camera, terrain, picture, pictures, at, side_m)
-
-
-def _placed(store: Store, frame: int) -> tuple[Camera, Terrain, Pictures] | None:
-    viewpoints, pictures = Viewpoints.of(store, store.flight_of(frame)), store.find(Pictures, frame)
-    if viewpoints is None or pictures is None or frame not in viewpoints.ground.placed:
-        return None
-    return viewpoints.ground.placed[frame].camera, viewpoints.ground.terrain, pictures
+    return _rectified(camera, terrain, picture, grid), crops_of(
+        camera, terrain, picture, pictures, at, side_m
+    )
 
 
 def _rectified(
@@ -132,36 +97,3 @@ def _rectified(
     )
     inside = cv2.inRange(source, (0, 0), (picture.shape[1] - 1, picture.shape[0] - 1))
     return part, cv2.remap(picture, source, None, cv2.INTER_LINEAR), worth * (inside > 0)
-
-
-def _tiles(
-    camera: Camera, terrain: Terrain, picture: NDArray, pictures: Pictures, at: NDArray, side_m: float
-) -> list[bytes]:
-    """Return a north-up square of ground about each place, from a full-detail crop where one was kept."""
-    if not len(at):
-        return []
-    size = (camera.lens.width, camera.lens.height)
-    at = at.astype(float)
-    ground = terrain.ground_from_pixels(camera, at * size)
-    step = side_m / CROP_PX
-    axes = [camera.pixels_from_points(ground + move) / size - at for move in ((step, 0, 0), (0, -step, 0))]
-    slopes = np.nan_to_num(np.stack(axes, axis=2))
-    starts = at - slopes.sum(axis=2) * (CROP_PX - 1) / 2
-    boxes, tiles = pictures.crop_boxes, []
-    for place, warp in zip(at, np.concatenate([slopes, starts[:, :, None]], axis=2), strict=True):
-        tile = np.full((CROP_PX, CROP_PX, 3), 40, np.uint8)
-        _paste(tile, picture, warp, np.array([0.0, 0.0, 1.0, 1.0]))
-        depth = np.minimum(place - boxes[:, :2], boxes[:, 2:] - place).min(axis=1)
-        if len(boxes) and depth.max() > 0:
-            _paste(tile, from_file(pictures.crops[depth.argmax()]), warp, boxes[depth.argmax()])
-        tiles.append(to_jpeg(tile, 78))
-    return tiles
-
-
-def _paste(tile: NDArray, source: NDArray, warp: NDArray, box: NDArray) -> None:
-    """`warp` takes the tile's pixels to shares of the frame, of which `source` covers `box`."""
-    scale = np.array(source.shape[1::-1]) / (box[2:] - box[:2])
-    warp = warp * scale[:, None]
-    warp[:, 2] -= box[:2] * scale + 0.5
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    cv2.warpAffine(source, warp, (CROP_PX, CROP_PX), tile, flags, cv2.BORDER_TRANSPARENT)

@@ -31,8 +31,7 @@ class Viewpoints:
     @staticmethod
     def of(store: Store, flight: int | None) -> "Viewpoints | None":
         """Return None for a flight that has not been placed yet."""
-        [changes] = store.query("SELECT total_changes(), data_version FROM pragma_data_version")
-        return None if flight is None else _read(store, flight, changes)
+        return None if flight is None else _read(store, flight, store.changes())
 
     def points_m(self, store: Store, frame: int, at: NDArray) -> NDArray:
         """Return the (n, 3) points that a placed frame shows at (n, 2) shares of its size; NaN for sky."""

@@ -109,6 +109,10 @@ class Store:
                 with explained(self.folder / FILE_NAME):
                     self._db.rollback()
 
+    def changes(self) -> tuple[int, int]:
+        """Return a value that differs after any write, by this connection or another."""
+        return self.query("SELECT total_changes(), data_version FROM pragma_data_version")[0]
+
     def exclusive(self) -> AbstractContextManager[None]:
         return exclusive(self.folder)
 

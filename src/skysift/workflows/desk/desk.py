@@ -8,8 +8,10 @@ from threading import Event, Lock, Thread
 
 from skysift.errors import InputError, SearchError
 from skysift.search import Search
-from skysift.search.assessed.assessment import NotReady
+from skysift.search.assessed.assessment import Assessment, NotReady
 from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.marking import list_mark
+from skysift.search.review.marks import add_mark
 from skysift.search.review.verdicts import every_verdict
 from skysift.search.stored.practice import is_simulated
 from skysift.search.stored.records import Settings, Verdict
@@ -49,7 +51,7 @@ class Desk:
         )
         self._mosaics: tuple[str, list[Sheet]] = ("", [])
         self._closing, self._stale = Event(), (self.folder / STALE_MARK).exists()
-        self._version = self._data_version()
+        self._version = self._watched.store.changes()
         try:
             self._written = every_verdict(self._watched.store)
             self.refresh()
@@ -72,13 +74,20 @@ class Desk:
 
     def refresh(self) -> None:
         with self._assessing, self.open() as search:
-            store = search.store
+            store, version = search.store, self._watched.store.changes()
             self.settings, self.groundwork = store.find(Settings), Groundwork.read(store)
             [(self.frames,)] = store.query("SELECT count(*) FROM frames")
             self.unfinished, self.footing = store.unfinished(), footing(store)
             with suppress(NotReady):
                 self.overview = Overview.of(search)
+            self._refreshed_at = version
             self.revision += 1
+
+    def assessment(self, search: Search) -> Assessment:
+        """Return what `search.assess` would, without the work if nothing has changed."""
+        unchanged = self._refreshed_at == self._watched.store.changes()
+        known = self.assessed().assessment
+        return known if unchanged and not known.behind else search.assess()
 
     def assessed(self) -> Overview:
         if self.overview is None:
@@ -121,6 +130,16 @@ class Desk:
             [stored] = search.give_verdict([candidate], kind, note)
             self.revision += 1
             return stored, note
+
+    def mark(self, frame: int, x_px: float, y_px: float, note: str) -> Candidate:
+        """As `Search.mark`, and the desk lists it by the time that this returns."""
+
+        def assess() -> Assessment:
+            self.refresh()
+            return self.assessed().assessment
+
+        with self.open() as search:
+            return list_mark(search.store, add_mark(search.store, frame, x_px, y_px, note), assess)
 
     def undo(self, verdict: int) -> Verdict:
         with self._judging, self.open() as search:
@@ -170,12 +189,8 @@ class Desk:
         if self.job and self.job.running:
             raise SearchError(f"Wait for the {self.job.kind} to end first.")
 
-    def _data_version(self) -> int:
-        """It changes when any other connection commits, in this process or another."""
-        return self._watched.store.query("PRAGMA data_version")[0][0]
-
     def _changed(self) -> bool:
-        before, self._version = self._version, self._data_version()
+        before, self._version = self._version, self._watched.store.changes()
         return before != self._version
 
     def _watch(self) -> None:
@@ -191,7 +206,8 @@ class Desk:
                     (self.folder / STALE_MARK).touch()
                 # A scan or a flight stores frame after frame, and needs the cores more.
                 if behind and ((now_s - changed_s > QUIET_S and not self.busy) or now_s - maps_s > LONGEST_S):
-                    self.refresh()
+                    if self._refreshed_at != self._version:
+                        self.refresh()
                     behind, self.fault = False, ""
                 elif self._stale and (now_s - changed_s > FILES_QUIET_S or now_s - files_s > 3 * LONGEST_S):
                     self._write_files()
@@ -209,7 +225,7 @@ class Desk:
                 if search.store.unfinished() and every_verdict(search.store) == self._written:
                     return
                 self.updating, verdicts = True, every_verdict(search.store)
-                write_outputs(search)
+                write_outputs(search, self.assessment(search))
             self._written = verdicts
             self._stale, self.fault = False, ""
             (self.folder / STALE_MARK).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from skysift.search import Search
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.assessed.candidates import Candidates
 from skysift.search.review.verdicts import MARKED, every_verdict
+from skysift.search.review.viewpoints import Viewpoints
 from skysift.search.stored.records import Ground, Mosaic, Performance, Verdict
 from skysift.search.stored.store import Store
 from skysift.workflows.desk.tiles import CORNERS, PhotoSheet, Sheet
@@ -110,19 +111,19 @@ def tracks_of(store: Store, projection: Projection) -> list[NDArray]:
     return [projection.lat_lon(positions_m[np.isfinite(positions_m[:, 0])]) for positions_m in flights]
 
 
-def footprints_of(store: Store, projection: Projection) -> list[NDArray]:
-    """Return each frame's outline on the ground, as (n, 2) degrees. Sky is left out of it."""
-    from shapely import MultiPoint, get_coordinates
-
-    from skysift.search.evidence.looks import footprint  # slow to import
-
-    outlines = []
-    for ground in store.all(Ground).values():
-        for camera in (placement.camera for placement in ground.placed.values()):
-            points_m = ground.terrain.ground_from_pixels(
-                camera, CORNERS * (camera.lens.width, camera.lens.height)
-            )
-            if not np.isfinite(points_m).all():
-                points_m = get_coordinates(MultiPoint(footprint(camera, ground.terrain)).convex_hull)
-            outlines.append(projection.lat_lon(points_m))
-    return outlines
+def footprints_of(store: Store, projection: Projection) -> NDArray:
+    """Return each frame's outline, as (frames, 4, 2) degrees: where its corners meet the ground, or its reach ends."""
+    outlines_m = [np.empty((0, 4, 3))]
+    for flight in store.numbers(Ground):
+        if (seen := Viewpoints.of(store, flight)) is None:
+            continue
+        rays = np.dstack([(CORNERS - 0.5) * seen.widest[:, None], np.ones((len(seen.frames), 4))])
+        rays = rays / np.linalg.norm(rays, axis=2, keepdims=True) @ seen.rotations.transpose(0, 2, 1)
+        near_m, far_m = np.zeros((len(rays), 4, 1)), seen.reach_m[:, None, None]
+        for _ in range(12):  # all frames at once, by halving; one by one, 20,000 would take 10 s
+            middle_m = (near_m + far_m) / 2
+            points_m = seen.positions_m[:, None] + middle_m * rays
+            above = seen.ground.terrain.clearance_m(points_m)[..., None] > 0
+            near_m, far_m = np.where(above, middle_m, near_m), np.where(above, far_m, middle_m)
+        outlines_m.append(points_m)
+    return projection.lat_lon(np.concatenate(outlines_m))

@@ -9,7 +9,7 @@ const APPS = [[".kmz", "DJI app (.kmz)"], [".csv", "Litchi (.csv)"], [".plan", "
 const PATTERNS = [["", "The best route"], ["lawnmower", "Lawnmower"], ["square", "Expanding square"], ["spiral", "Spiral"]];
 let launch, launchInput, fitted;
 
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const percent = (share) => (share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
 
 export function aircraftSelect(unnamed, test = () => true) {
   const node = select("aircraft", [["", unnamed]]);
