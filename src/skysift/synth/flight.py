@@ -24,7 +24,7 @@ __all__ = ["Scene", "Survey", "TagErrors", "Target", "Tree", "Truth", "render_fl
 
 MAX_GROUND_PIXELS = 40_000_000  # past this the ground is painted more coarsely than the camera sees it
 _LATTICE_PX = 24  # rays are traced this far apart, and interpolated to a tenth of a pixel or better
-_SKY_BGR = (235, 215, 195)
+SKY_BGR = (235, 215, 195)
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,7 @@ def render_flight(folder: Path, scene: Scene = Scene(), survey: Survey = Survey(
     ]
     lattices_m = [trace(camera, terrain) for camera in cameras]
     seen = Grid.around(np.concatenate(lattices_m).reshape(-1, 2), 1.0, margin_m=1)
-    cell_m = max(float(np.quantile(clearances_m, 0.25)) / lens.fx, math.sqrt(seen.size / MAX_GROUND_PIXELS))
-    ground, grid = paint_ground(scene, Grid.covering(seen.bounds_m, COARSE * cell_m))
-    crowns = [
-        Crown.grow(tree, terrain, np.random.default_rng([scene.seed, 4, index]))
-        for index, tree in enumerate(scene.trees)
-    ]
-    cast_shadows(crowns, ground, grid, terrain)
+    ground, grid, crowns = painted(scene, terrain, seen, float(np.quantile(clearances_m, 0.25)) / lens.fx)
 
     folder.mkdir(parents=True, exist_ok=True)
     photos = [folder / f"DJI_{index + 1:04}.JPG" for index in range(len(cameras))]
@@ -133,13 +127,30 @@ def render_flight(folder: Path, scene: Scene = Scene(), survey: Survey = Survey(
     return Truth(scene, photos, cameras, projection, terrain, seen)
 
 
+def painted(scene: Scene, terrain: Terrain, seen: Grid, cell_m: float) -> tuple[NDArray, Grid, list[Crown]]:
+    """Return the picture of the ground that is seen, with the trees' shadows, its grid, and the trees."""
+    cell_m = max(cell_m, math.sqrt(seen.size / MAX_GROUND_PIXELS))
+    ground, grid = paint_ground(scene, Grid.covering(seen.bounds_m, COARSE * cell_m))
+    crowns = [crown_of(scene, terrain, index) for index in range(len(scene.trees))]
+    cast_shadows(crowns, ground, grid, terrain)
+    return ground, grid, crowns
+
+
+def crown_of(scene: Scene, terrain: Terrain, index: int) -> Crown:
+    return Crown.grow(scene.trees[index], terrain, np.random.default_rng([scene.seed, 4, index]))
+
+
+def draw_crowns(picture: NDArray, crowns: list[Crown], camera: Camera) -> NDArray:
+    for crown in sorted(crowns, key=lambda c: -math.dist(c.centres_m[-1], camera.position_m)):
+        crown.draw(picture, camera)
+    return picture
+
+
 def expose(
     ground: NDArray, lattice_px: NDArray, crowns: list[Crown], camera: Camera, rng: np.random.Generator
 ) -> NDArray:
     """Return a photo of the ground and its trees. `lattice_px` is the camera's `trace`, in pixels of `ground`."""
-    picture = _view(ground, lattice_px, camera.lens)
-    for crown in sorted(crowns, key=lambda c: -math.dist(c.centres_m[-1], camera.position_m)):
-        crown.draw(picture, camera)
+    picture = draw_crowns(_view(ground, lattice_px, camera.lens), crowns, camera)
     noise = rng.integers(0, 4, picture.shape, np.uint8)
     return cv2.addWeighted(picture, rng.uniform(0.97, 1.03), noise, 1, -1.5)
 
@@ -203,5 +214,5 @@ def _view(ground: NDArray, lattice_px: NDArray, lens: Lens) -> NDArray:
     """Return the picture whose lattice falls on these pixels of `ground`; sky where its rays missed."""
     sources = np.nan_to_num(lattice_px - 0.5, nan=-1e6).astype(np.float32)
     x, y = (cv2.resize(axis, None, fx=_LATTICE_PX, fy=_LATTICE_PX) for axis in cv2.split(sources))
-    padded = cv2.remap(ground, x, y, cv2.INTER_LINEAR, borderValue=_SKY_BGR)
+    padded = cv2.remap(ground, x, y, cv2.INTER_LINEAR, borderValue=SKY_BGR)
     return padded[_LATTICE_PX : _LATTICE_PX + lens.height, _LATTICE_PX : _LATTICE_PX + lens.width].copy()

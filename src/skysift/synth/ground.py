@@ -50,8 +50,7 @@ _noise = lru_cache(maxsize=2)(_Noise)
 
 def paint_ground(scene: Scene, coarse: Grid) -> tuple[NDArray, Grid]:
     """Return the BGR picture of the ground that `coarse` covers, and its grid, `COARSE` times finer."""
-    cells = (coarse.west, coarse.north, coarse.columns, coarse.rows)
-    grid = Grid(coarse.cell_m / COARSE, *(COARSE * count for count in cells))
+    grid = coarse.finer(COARSE)
     noise = _noise(scene.seed)
     picture = cv2.resize(_cover(noise, coarse), (grid.columns, grid.rows))
     grain = cv2.convertScaleAbs(noise.field(grid, (0.11, 9), (0.23, 8)), beta=128)

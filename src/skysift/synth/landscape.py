@@ -1,7 +1,7 @@
 """A scene of any size, painted a tile at a time as cameras come to it."""
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skysift.geo.camera import Camera
 from skysift.geo.grid import Grid
 from skysift.geo.terrain import Terrain
-from skysift.synth.flight import expose, trace
+from skysift.synth.flight import crown_of, expose, trace
 from skysift.synth.ground import COARSE, paint_ground
 from skysift.synth.scene import Scene
 from skysift.synth.trees import Crown, cast_shadows
@@ -26,7 +26,10 @@ class Landscape:
     def __init__(self, scene: Scene, terrain: Terrain) -> None:
         self.scene, self.terrain = scene, terrain
         self._trunks_m = np.reshape([(tree.east_m, tree.north_m) for tree in scene.trees], (-1, 2))
-        self._tile, self._crown = lru_cache(maxsize=TILES_KEPT)(self._paint), cache(self._grow)
+        self._tile, self._crown = (
+            lru_cache(maxsize=TILES_KEPT)(self._paint),
+            cache(partial(crown_of, scene, terrain)),
+        )
 
     def photograph(self, camera: Camera, rng: np.random.Generator) -> NDArray:
         """Return what a camera above the ground sees, in BGR."""
@@ -54,7 +57,3 @@ class Landscape:
         low, high = np.reshape(grid.bounds_m, (2, 2))
         near = ((self._trunks_m > low - reach_m) & (self._trunks_m < high + reach_m)).all(axis=1)
         return [self._crown(index) for index in np.flatnonzero(near).tolist()]
-
-    def _grow(self, index: int) -> Crown:
-        rng = np.random.default_rng([self.scene.seed, 4, index])
-        return Crown.grow(self.scene.trees[index], self.terrain, rng)

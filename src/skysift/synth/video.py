@@ -18,15 +18,12 @@ from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.terrain import FARTHEST, Terrain
 from skysift.synth.dji import Telemetry
-from skysift.synth.flight import MAX_GROUND_PIXELS, Scene, Survey, TagErrors, Truth
-from skysift.synth.ground import COARSE, paint_ground
+from skysift.synth.flight import SKY_BGR, Scene, Survey, TagErrors, Truth, draw_crowns, painted
 from skysift.synth.route import Route
 from skysift.synth.subtitles import DIALECTS, srt_text
-from skysift.synth.trees import Crown, cast_shadows
 
 __all__ = ["DIALECTS", "Filming", "Route", "VideoTruth", "render_video"]
 
-_SKY_BGR = (235, 215, 195)
 _GPS_EVERY_S = 0.2  # telemetry for every frame repeats a fix until the next
 _DRIFT_S = 20.0  # the errors of a GPS and a compass change about this slowly
 
@@ -90,7 +87,9 @@ def render_video(path: Path, scene: Scene = Scene(), filming: Filming = Filming(
 
     cues = _cues(scene, filming, projection, times_s, positions_m, angles_deg, rng)
     path.parent.mkdir(parents=True, exist_ok=True)
-    _encode(path, _pictures(scene, terrain, seen, cameras, cell_m), filming, cues if filming.inside else [])
+    ground, grid, crowns = painted(scene, terrain, seen, cell_m)
+    pictures = (draw_crowns(_view(ground, grid, terrain, camera), crowns, camera) for camera in cameras)
+    _encode(path, pictures, filming, cues if filming.inside else [])
     if cues and not filming.inside:
         path.with_suffix(".SRT").write_text(srt_text(cues), encoding="utf-8")
     return VideoTruth(scene, [], cameras, projection, terrain, seen, path, times_s)
@@ -144,23 +143,6 @@ def _cues(
     ]
 
 
-def _pictures(
-    scene: Scene, terrain: Terrain, seen: Grid, cameras: list[Camera], cell_m: float
-) -> Iterator[NDArray]:
-    cell_m = max(cell_m, math.sqrt(seen.size / MAX_GROUND_PIXELS))
-    ground, grid = paint_ground(scene, Grid.covering(seen.bounds_m, COARSE * cell_m))
-    crowns = [
-        Crown.grow(tree, terrain, np.random.default_rng([scene.seed, 4, index]))
-        for index, tree in enumerate(scene.trees)
-    ]
-    cast_shadows(crowns, ground, grid, terrain)
-    for camera in cameras:
-        picture = _view(ground, grid, terrain, camera)
-        for crown in sorted(crowns, key=lambda c: -math.dist(c.centres_m[-1], camera.position_m)):
-            crown.draw(picture, camera)
-        yield picture
-
-
 def _view(ground: NDArray, grid: Grid, terrain: Terrain, camera: Camera) -> NDArray:
     """A scene's ground is a plane, so its picture is a homography of it. Distant ground fades into sky."""
     lens, (west, _, _, north) = camera.lens, grid.bounds_m
@@ -170,11 +152,11 @@ def _view(ground: NDArray, grid: Grid, terrain: Terrain, camera: Camera) -> NDAr
     plane = np.column_stack([ends[0] - corner, ends[1] - corner, corner - camera.position_m])
     matrix = np.array([[lens.fx, 0, lens.cx - 0.5], [0, lens.fy, lens.cy - 0.5], [0, 0, 1]])
     homography = matrix @ camera.rotation.T @ plane
-    picture = cv2.warpPerspective(ground, homography, (lens.width, lens.height), borderValue=_SKY_BGR)
+    picture = cv2.warpPerspective(ground, homography, (lens.width, lens.height), borderValue=SKY_BGR)
     a, b, c = np.linalg.inv(homography)[2]  # a x + b y + c is one over the depth
     faintest = 1 / (FARTHEST * float(terrain.clearance_m(camera.position_m)))
     if min(0, a * lens.width) + min(0, b * lens.height) + c < faintest:
-        picture[a * np.arange(lens.width) + b * np.arange(lens.height)[:, None] + c < faintest] = _SKY_BGR
+        picture[a * np.arange(lens.width) + b * np.arange(lens.height)[:, None] + c < faintest] = SKY_BGR
     return picture
 
 
