@@ -103,7 +103,7 @@ def test_the_mass_on_and_off_the_map_adds_up(search):
     search.update(Options(last_known=LAUNCH, rings_m=(200, 400, 700, 1200), rest_of_world=0.0))
     outlook = SearchOutlook(search)
     ground = outlook.mass(Grid.covering((-6000, -6000, 6000, 6000), 17.0)).sum()
-    assert ground + sum(lead.mass for lead in outlook.leads) == pytest.approx(1, abs=0.01)
+    assert ground + outlook.leads.mass.sum() == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize("options", [Options(), Options(expected=5)])

@@ -22,6 +22,7 @@ from skysift.plan.outlook import Outlook
 from skysift.plan.planner import Plan
 
 MAP_CELLS = 700  # along the longer side
+MOST_PINS = 200  # for open candidates, besides those with a close look
 MOST_POINTS = 600  # of one curve
 
 
@@ -87,7 +88,7 @@ def briefing_page(
         area="" if site.area is None else layers.outline_path(site.area),
         no_fly=layers.outline_path(site.no_fly.intersection(window)),
         avoided=layers.outline_path(site.behind_no_fly.union(site.cliffs).intersection(window)),
-        leads=[lead for lead in outlook.leads if lead.urgent],
+        leads={lead.id: lead for lead in (*outlook.leads.most_urgent(MOST_PINS), *plan.close_looks)}.values(),
         flights=[_flight(plan, index, missions, flyable) for index in range(len(missions))],
         apps={MISSIONS[path.suffix.lower()] for path in flyable},
         pos_chart=pos_chart,

@@ -20,9 +20,11 @@ LEAST_SHARE, MOST_SHARE, SHARE_BY_MASS = (
 def close_tour(leads: Sequence[Lead], airspace: Airspace, pilot: Pilot) -> NDArray:
     """Return a track from launch to landing over the best leads. Its legs may still need to go round things."""
     track = np.tile(np.r_[airspace.launch_m, 0.0], (2, 1))
-    places_m = airspace.nearest(np.reshape([(lead.east_m, lead.north_m) for lead in leads], (-1, 2)))
+    places_m = airspace.nearest(np.reshape([lead.place_m for lead in leads], (-1, 2)))
     within = [
-        (lead, at) for lead, at in zip(leads, places_m, strict=True) if looked_at(lead, at[None], pilot)
+        (lead, at)
+        for lead, at in zip(leads, places_m, strict=True)
+        if looked_at(lead.place_m, at[None], pilot)
     ]
     # Any route must first fly to the ground that is to be searched.
     transit = min((2 * np.hypot(*(at - airspace.launch_m)) / pilot.range_m for _, at in within), default=0.0)
@@ -37,10 +39,13 @@ def close_tour(leads: Sequence[Lead], airspace: Airspace, pilot: Pilot) -> NDArr
 
 
 def not_looked_at(leads: Sequence[Lead], track: NDArray, pilot: Pilot) -> list[Lead]:
-    return [lead for lead in leads if not looked_at(lead, track[track[:, 2] > 0, :2], pilot)]
+    return [lead for lead in leads if not looked_at(lead.place_m, track[track[:, 2] > 0, :2], pilot)]
 
 
-def looked_at(lead: Lead, close_m: NDArray, pilot: Pilot) -> bool:
-    """Whether a close look from one of (n, 2) places has the lead well inside its picture."""
+def looked_at(places_m: NDArray, close_m: NDArray, pilot: Pilot) -> NDArray:
+    """Whether a close look from one of (n, 2) points has each of (..., 2) places well inside its picture."""
     reach_m = 0.5 * min(pilot.imaging.half_view) * pilot.site.rules.floor_m + 1
-    return bool((np.hypot(*(close_m - (lead.east_m, lead.north_m)).T) < reach_m).any())
+    seen = np.zeros(places_m.shape[:-1], bool)
+    for point_m in close_m:
+        seen |= np.hypot(*(places_m - point_m).T) < reach_m
+    return seen

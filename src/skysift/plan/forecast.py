@@ -62,10 +62,8 @@ class Forecaster:
         mass = outlook.mass(grid).ravel()
         counted = mass > 0 if site.area is None else shapely.contains_xy(site.area, *places_m.T)
         kept, leads = counted | (mass > 0), outlook.leads
-        self._places_m = np.concatenate(
-            [places_m[kept], np.reshape([(k.east_m, k.north_m) for k in leads], (-1, 2))]
-        )
-        self._mass = np.r_[mass[kept], [lead.mass for lead in leads]]
+        self._places_m = np.concatenate([places_m[kept], leads.place_m])
+        self._mass = np.r_[mass[kept], leads.mass]
         self._hectares = np.r_[counted[kept], np.zeros(len(leads))] * grid.cell_m**2 / 1e4
         self._beyond_ha = None if site.area is None else (site.area - shapely.box(*grid.bounds_m)).area / 1e4
         self._tree = KDTree(self._places_m, balanced_tree=False, compact_nodes=False)

@@ -19,15 +19,38 @@ from skysift.plan.imaging import Imaging, detail
 ASSUMED_SCORE, ASSUMED_THRESHOLD = 5.2, 4.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lead:
     """An open candidate."""
 
     id: int
-    east_m: float
-    north_m: float
+    place_m: NDArray
     mass: float
-    urgent: bool  # it deserves a close look
+
+
+@dataclass(frozen=True, eq=False)
+class Leads:
+    """Open candidates, best first, in columns: a large search has a hundred thousand."""
+
+    id: NDArray
+    place_m: NDArray
+    mass: NDArray
+    urgent: NDArray  # it deserves a close look
+
+    @classmethod
+    def none(cls) -> "Leads":
+        return cls(np.zeros(0, int), np.zeros((0, 2)), np.zeros(0), np.zeros(0, bool))
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def most_urgent(self, most: int | None = None, among: NDArray | bool = True) -> list[Lead]:
+        rows = np.flatnonzero(self.urgent & among)[:most]
+        return [Lead(self.id.item(row), self.place_m[row], self.mass.item(row)) for row in rows]
+
+    def summed(self, weights: NDArray, grid: Grid) -> NDArray:
+        """Return the (rows, columns) sum of the weights of the leads in each cell."""
+        return np.bincount(grid.cells_at(self.place_m) + 1, weights, grid.size + 1)[1:].reshape(grid.shape)
 
 
 class Outlook(Protocol):
@@ -37,8 +60,8 @@ class Outlook(Protocol):
     def bounds_m(self) -> Bounds: ...
 
     @property
-    def leads(self) -> list[Lead]:
-        """Best first. Their mass is not in the ground's."""
+    def leads(self) -> Leads:
+        """Their mass is not in the ground's."""
 
     def mass(self, grid: Grid) -> NDArray: ...
 
@@ -59,7 +82,7 @@ class FirstOutlook:
     projection: Projection
     target: Target | None = None  # None: whatever is seen is found
     thermal: bool = False
-    leads: list[Lead] = field(default_factory=list)
+    leads: Leads = field(default_factory=Leads.none)
 
     @property
     def bounds_m(self) -> Bounds:

@@ -53,7 +53,7 @@ def make_plan(pilot: Pilot, outlook: Outlook, brief: Brief, clock: Clock = time.
     optimiser = Optimiser(
         pilot, *_canvases(pilot, outlook, brief.seed), clock, np.random.default_rng(brief.seed)
     )
-    urgent = [lead for lead in outlook.leads if lead.urgent][: brief.close_looks]
+    urgent = outlook.leads.most_urgent(brief.close_looks)
     sectors, forecaster = _sectors(pilot, optimiser.coarse, urgent, brief), Forecaster(pilot, outlook, count)
 
     routes = pattern_routes(optimiser, sectors, urgent, brief, end_s - 0.7 * brief.seconds)
@@ -85,7 +85,7 @@ def make_plan(pilot: Pilot, outlook: Outlook, brief: Brief, clock: Clock = time.
     sorties = _made_safe(flown[chosen], pilot)
     forecast = replace(forecaster.forecast(sorties, STAGES), pos=forecasts[chosen].pos)
     close_m = np.concatenate([sortie.waypoints_m[sortie.close, :2] for sortie in sorties])
-    leads = [lead for lead in outlook.leads if lead.urgent and looked_at(lead, close_m, pilot)]
+    leads = outlook.leads.most_urgent(among=looked_at(outlook.leads.place_m, close_m, pilot))
     return Plan(pilot, chosen.split()[0], sorties, forecast, pattern_pos, leads, rival)
 
 

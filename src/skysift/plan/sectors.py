@@ -83,7 +83,7 @@ def share_out(
 
 def _clear_of(leads: Sequence[Lead], bearings: NDArray, launch_m: NDArray, gap_m: float) -> float:
     """Return the first of the bearings whose gap would cost the fewest, and least likely, close looks."""
-    places = (np.reshape([(lead.east_m, lead.north_m) for lead in leads], (-1, 2)) - launch_m) @ (1, 1j)
+    places = (np.reshape([lead.place_m for lead in leads], (-1, 2)) - launch_m) @ (1, 1j)
     turned = places * np.exp(-1j * bearings[:, None])
     lost = (turned.real > 0) & (np.abs(turned.imag) < gap_m / 2)
     return float(bearings[np.argmin(lost @ np.array([lead.mass for lead in leads]))])

@@ -24,7 +24,8 @@ def window(
         corners = _within_reach(area.bounds, launch_m, reach_m)
     else:
         grid = _coarse(outlook.bounds_m, launch_m, reach_m)
-        net = (outlook.mass(grid).ravel() + _lead_mass(outlook, grid)) * _share_left(grid, pilot)
+        at_leads = outlook.leads.summed(outlook.leads.mass + outlook.leads.urgent, grid)
+        net = (outlook.mass(grid) + at_leads).ravel() * _share_left(grid, pilot)
         count = min(
             math.ceil(CHOICE * sorties * pilot.range_m * swath_m / grid.cell_m**2), int((net > 0).sum())
         )
@@ -61,9 +62,3 @@ def _coarse(bounds_m: Bounds, launch_m: NDArray, reach_m: float) -> Grid:
 def _share_left(grid: Grid, pilot: Pilot) -> NDArray:
     """Return the share of a battery that is left for searching at each cell."""
     return np.maximum(1 - 2 * np.hypot(*(grid.centres_m() - pilot.site.launch_m).T) / pilot.range_m, 0)
-
-
-def _lead_mass(outlook: Outlook, grid: Grid) -> NDArray:
-    cells = grid.cells_at(np.reshape([(lead.east_m, lead.north_m) for lead in outlook.leads], (-1, 2)))
-    weights = [lead.mass + lead.urgent for lead in outlook.leads]
-    return np.bincount(cells + 1, weights, grid.size + 1)[1:]

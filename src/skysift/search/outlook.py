@@ -14,7 +14,7 @@ from skysift.geo.grid import Bounds, Grid
 from skysift.plan.aircraft import Lens
 from skysift.plan.canvas import Worth
 from skysift.plan.imaging import Imaging
-from skysift.plan.outlook import Lead
+from skysift.plan.outlook import Leads
 from skysift.search.assessed.assessment import Assessment, assess
 from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, Foresight, information_table
@@ -31,15 +31,22 @@ class SearchOutlook:
         self.assessment = a = _assessed(search, assumptions)
         self._assumptions = assumptions or search.store.find(Assumptions) or Assumptions()
         self._prior = self._assumptions.prior()
-        if a.expected is None and (found := [c.id for c in a.candidates if c.verdict == "found"]):
+        if a.expected is None and len(found := a.candidates.id[a.candidates.verdict == "found"]):
             raise InputError(f"{search.folder}: the subject has been found, as candidate {found[0]}.")
         self._read_flights(search)
         self._read_masses()
+        if a.expected is not None:
+            information_table()  # which may have to compile, and must not use up the planner's time
         seen, hidden = a.flat("looks") > 0, a.flat("hidden")
         # Ground that no frame has shown is taken to be as wooded as the rest.
         self._unseen_hidden = float(hidden[seen].mean())
         self._hidden = np.where(seen, hidden, np.maximum(hidden, self._unseen_hidden))
         self._open_pod = np.clip(a.flat("pod") / np.maximum(1 - hidden, 1e-6), 0, 1)
+        self._in_view = self._ground * (1 - self._hidden) / (1 - a.flat("pod"))
+        log_odds = logit(a.flat("probability") / a.merged**2)
+        odds = np.rint(np.interp(log_odds, LOG_ODDS, np.arange(len(LOG_ODDS)))).astype(np.int16)
+        self._usual_odds = int(np.median(odds[a.flat("possible")]))
+        self._in_table = odds * len(_PODS) + np.rint(self._open_pod * (len(_PODS) - 1)).astype(np.int16)
 
     @property
     def bounds_m(self) -> Bounds:
@@ -57,19 +64,18 @@ class SearchOutlook:
     def worth(self, grid: Grid, imaging: Imaging) -> Worth:
         """The chance of a find for one subject, and information for many."""
         a, looks = self.assessment, 2 * imaging.half_view[1] * imaging.height_m / imaging.spacing_m
-        level = np.rint(self._open_pod * 100).astype(np.int16)
         gain_of = (self._finds if a.expected is None else self._information)(imaging)
-        in_view = self._ground * (1 - self._hidden) / (1 - a.flat("pod"))
         beyond = self._beyond(grid) * (
             1 - np.maximum(self._assumptions.hidden(grid, a.projection), self._unseen_hidden)
         )
-        log_odds = logit(a.flat("probability") / a.merged**2)
-        odds = np.rint(np.interp(log_odds, LOG_ODDS, np.arange(len(LOG_ODDS)))).astype(np.int8)
-        usual = int(np.median(odds[a.flat("possible")]))
+        usual = self._usual_odds
 
         def gains(looks: float, familiar: float) -> NDArray:
             table = gain_of(looks, familiar) * self.foresight.chance_to_see(imaging.height_m)
-            return a.layout.regridded(in_view * table[odds, level], grid) + beyond * table[usual, 0]
+            return (
+                a.layout.regridded(self._in_view * table.take(self._in_table), grid)
+                + beyond * table[usual, 0]
+            )
 
         first, twice, same = gains(looks, 0.0), gains(2 * looks, 0.0), gains(looks, 1.0)
         stale = np.zeros(grid.size)
@@ -77,9 +83,7 @@ class SearchOutlook:
         stale[lost] = (1 - same.ravel()[lost] / first.ravel()[lost]) * self._familiar(
             grid.centres_m(lost), imaging.height_m
         )
-        weak = [lead for lead in self.leads if not lead.urgent]
-        cells = grid.cells_at(np.reshape([(lead.east_m, lead.north_m) for lead in weak], (-1, 2)))
-        spikes = np.bincount(cells + 1, [lead.mass for lead in weak], grid.size + 1)[1:].reshape(grid.shape)
+        spikes = self.leads.summed(self.leads.mass * ~self.leads.urgent, grid)
         spikes = spikes * gain_of(looks, 0.0)[usual, 0] * self.foresight.chance_to_see(imaging.height_m)
         return Worth(first + spikes, np.maximum(twice - first, 0), stale.reshape(grid.shape))
 
@@ -97,9 +101,8 @@ class SearchOutlook:
         cells = a.layout.cells_at(places_m)
         open_pod = np.where(cells >= 0, self._open_pod[cells], 0.0)
         hidden = np.where(cells >= 0, self._hidden[cells], self._hidden_beyond(places_m))
-        open_pod[count - leads :] = hidden[count - leads :] = (
-            0.0  # a candidate has been seen, and was not missed
-        )
+        # A candidate has been seen, and was not missed.
+        open_pod[count - leads :] = hidden[count - leads :] = 0.0
         finds = mean(foresight.chance_to_see(views.heights_m)[views.view]) * foresight.new_finds(
             margin, open_pod, familiar
         )
@@ -113,22 +116,11 @@ class SearchOutlook:
         """The latest flight that was scored at its true scale speaks for the detector."""
         store, performances = search.store, search.store.all(Performance)
         number = max(performances, key=lambda n: (not performances[n].out_of_scale, n))
-        cameras = {
-            n: np.array(
-                [
-                    [*p.camera.position_m[:2], g.terrain.clearance_m(p.camera.position_m)]
-                    for p in g.placed.values()
-                ]
-            )
-            for n, g in store.all(Ground).items()
-            if n in performances
-        }
-        frame, placement = next(iter(store.get(Ground, number).placed.items()))
-        tags, lens, evidence = (
-            store.get(Frame, frame).tags,
-            placement.camera.lens,
-            store.get(Evidence, number),
-        )
+        grounds = {n: ground for n, ground in store.all(Ground).items() if n in performances}
+        cameras = {n: _cameras_m(ground) for n, ground in grounds.items()}
+        frame, placement = next(iter(grounds[number].placed.items()))
+        tags, lens = store.get(Frame, frame).tags, placement.camera.lens
+        evidence = store.get(Evidence, number)
         self.camera = tags.camera or ""
         name = "ir" if tags.thermal else "wide"
         self.lens = Lens.model_construct(
@@ -143,39 +135,19 @@ class SearchOutlook:
 
     def _read_masses(self) -> None:
         a, prior = self.assessment, self._prior
-        places_m = a.projection.east_north(np.reshape([(c.lat, c.lon) for c in a.candidates], (-1, 2)))
-        ground, cells = a.flat("probability"), a.layout.cells_at(places_m)
-        held = np.bincount(cells + 1, [c.probability for c in a.candidates], len(ground) + 1)[1:]
-        ground = np.maximum(ground - held, 0)
-        beyond = (
-            max(1 - sum(float(prior.mass(g, a.projection).sum()) for g in a.layout.grids), 0)
-            if prior
-            else 0.0
-        )
-        open_ = [
-            (c, place) for c, place in zip(a.candidates, places_m.tolist(), strict=True) if c.verdict is None
-        ]
+        ground, cells = a.flat("probability"), a.layout.cells_at(a.candidates.place_m)
+        ground = np.maximum(ground - np.bincount(cells + 1, a.candidates.probability, len(ground) + 1)[1:], 0)
+        on_map = sum(float(prior.mass(grid, a.projection).sum()) for grid in a.layout.grids) if prior else 1.0
+        beyond, open_ = max(1 - on_map, 0), a.candidates[a.candidates.verdict == ""]
         if a.expected is not None:
-            self._scale, total = (
-                a.expected,
-                ground.sum() + a.expected * beyond + sum(c.probability for c, _ in open_),
-            )
+            scale, total = a.expected, ground.sum() + a.expected * beyond + open_.probability.sum()
         else:
             rest = a.rest_of_world or 0.0
-            self._scale, total = (a.elsewhere or 0.0) / max(rest / (1 - rest) + beyond, 1e-12), 1.0
-        self._scale = self._scale / total if beyond > 1e-3 else 0.0
+            scale, total = (a.elsewhere or 0.0) / max(rest / (1 - rest) + beyond, 1e-12), 1.0
+        self._scale = scale / total if beyond > 1e-3 else 0.0
         self._ground = ground / total
         self._ground_in_all = float(self._ground.sum() + self._scale * beyond)
-        self.leads = [
-            Lead(
-                c.id,
-                east_m,
-                north_m,
-                c.probability / total,
-                urgent=c.urgent,
-            )
-            for c, (east_m, north_m) in open_
-        ]
+        self.leads = Leads(open_.id, open_.place_m, open_.probability / total, open_.urgent)
 
     def _beyond(self, grid: Grid) -> NDArray:
         """Return the mass off the search's own maps, where the prior is too large for them."""
@@ -231,13 +203,20 @@ class _Unchanged(Exception):
 
 
 def _assessed(search: Search, assumptions: Assumptions | None) -> Assessment:
-    assessment = search.assess()
+    assessment = search.assess()  # which also finishes whatever a scan has left undone
     if assumptions is not None:
         with suppress(_Unchanged), search.store.transaction():
             search.store.put(assumptions)
             assessment = assess(search.store)
             raise _Unchanged
     return assessment
+
+
+def _cameras_m(ground: Ground) -> NDArray:
+    """Return (n, 3) east, north and height above the ground."""
+    positions_m = ground.placements.positions_m
+    positions_m = positions_m[np.isfinite(positions_m[:, 0])]
+    return np.column_stack([positions_m[:, :2], ground.terrain.clearance_m(positions_m)])
 
 
 def _spacing_m(cameras_m: NDArray) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from skysift.errors import InputError
@@ -26,6 +27,7 @@ from skysift.workflows.plan.setting import Setting
 
 MOST_BATTERIES = 20  # for each drone
 MOST_SECONDS = 20.0  # of planning, unless the user gives more
+MOST_NAMED = 20  # candidates, in a note
 LEAST_CHANCE = 0.01  # of finding a target that is in the photos
 BRIEFING_S, MISSION_S = 0.25, 0.03  # kept back from the planning time, to write each
 
@@ -193,10 +195,12 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
         yield "Some ground is not flown over, being too steep for any height between the obstacles and the ceiling."
     if (meeting_m := farthest_meeting_m(sorties, rules.separation_m)) > 5 * rules.separation_m:
         yield f"Routes meet up to {meeting_m:.0f} m from the launch point, where only timing keeps the drones apart."
-    if missed := [
-        str(lead.id) for lead in setting.outlook.leads if lead.urgent and lead not in plan.close_looks
-    ]:
-        yield f"No close look at candidates {', '.join(missed[:20])}{' and others' * (len(missed) > 20)}."
+    leads = setting.outlook.leads
+    if missed := leads.most_urgent(
+        MOST_NAMED + 1, ~np.isin(leads.id, [lead.id for lead in plan.close_looks])
+    ):
+        named = ", ".join(str(lead.id) for lead in missed[:MOST_NAMED])
+        yield f"No close look at candidates {named}{' and others' * (len(missed) > MOST_NAMED)}."
     if (drones := max(sortie.drone for sortie in sorties)) < request.drones:
         yield f"There is work and room for only {drones} of the {request.drones} drones."
     elif len(sorties) < request.drones * (request.batteries or 1):
