@@ -173,3 +173,11 @@ def test_refusals(write, monkeypatch, text, message):
         monkeypatch.setattr(drawings, name, limit)
     with pytest.raises(InputError, match=r"área\.kmz: .*" + message):
         read_segments(write("kmz", text))
+
+
+def test_a_feature_without_a_type_is_not_passed_over(tmp_path):
+    zone = {"type": "Polygon", "coordinates": [[[8, 46], [8.1, 46], [8.1, 46.1], [8, 46]]]}
+    features = [{"type": kind, "geometry": zone} for kind in ("Feature", None)]
+    (tmp_path / "a.json").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    with pytest.raises(InputError, match=r"a\.json: None is not a GeoJSON type"):
+        read_segments(tmp_path / "a.json")

@@ -109,14 +109,14 @@ def _onto_wgs84(crs: str) -> Transformer | None:
 
 
 def _add_geometry(drawing: Drawing, geometry: Any) -> None:
-    kind = geometry["type"] if geometry else None
+    kind = geometry["type"] if geometry else "Point"  # neither has an outline
     if kind == "GeometryCollection":
         for member in geometry["geometries"]:
             _add_geometry(drawing, member)
     elif kind in ("Polygon", "MultiPolygon", "LineString", "MultiLineString"):
         parts = geometry["coordinates"] if kind.startswith("Multi") else [geometry["coordinates"]]
         (drawing.polygons if kind.endswith("Polygon") else drawing.lines).extend(filter(None, parts))
-    elif kind not in (None, "Point", "MultiPoint"):
+    elif kind not in ("Point", "MultiPoint"):
         raise InputError(f"{kind!r} is not a GeoJSON type")
 
 
