@@ -33,6 +33,20 @@ def test_a_target_is_placed_from_a_video_with_no_camera_angles(tmp_path, route):
     assert scanned(tmp_path / "search", tmp_path)[0].added == 0
 
 
+@pytest.mark.parametrize(
+    "unknowable",
+    [
+        {"route": Route.start(1, -32, 24, 10, -50).fly(5, -8), "crop": 1.4},  # looks like a steeper view
+        {"route": Route.start(4.5, -24, 24).fly(4.5, 26), "dialect": "phantom4pro"},  # one rounded longitude
+    ],
+)
+def test_the_stated_error_covers_what_one_leg_cannot_show(tmp_path, unknowable):
+    filming = replace(PASS, frames_per_s=2, **unknowable)
+    truth = render_video(tmp_path / "a.MP4", replace(MEADOW, objects=(), trees=()), filming)
+    person = scanned(tmp_path / "search", truth.video)[1].candidates[0]
+    assert 3 < away_m(truth, [person])[0] < person.error_m < 15
+
+
 def test_the_take_off_point_is_read_from_a_video_that_begins_on_the_ground(tmp_path):
     route = Route.start(3, -14, 0.2).hover(1).climb(24, speed_m_s=8).fly(3, 0)
     truth = render_video(tmp_path / "a.MP4", replace(MEADOW, trees=()), replace(PASS, route=route, sway_m=0))
