@@ -28,6 +28,7 @@ from skysift.ingest.srt import read_srt
 from skysift.ingest.tags import read_tags
 from skysift.ingest.tlog import read_tlog
 from skysift.ingest.video import picture_at
+from skysift.plan.relief import Relief
 
 FORMATS = BRIGHTON.folder.parents[1] / "formats"
 CAP_S, CAP_BYTES = 120, 6 << 30  # of CPU, and of address space
@@ -132,6 +133,11 @@ LIMITS = {
         "a.tif",
         raster(80_000),
         lambda path: read_terrain(path, HERE, (-15_000, -4000, 15_000, 4000)),
+    ),
+    "The same, for a plan over 60 million": (
+        "a.tif",
+        raster(80_000),
+        lambda path: Relief.read(path, HERE, (-15_000, -4000, 15_000, 4000), np.zeros(2)),
     ),
 }
 

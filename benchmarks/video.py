@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,14 +99,18 @@ def survey(seconds: float, width_px: int) -> Filming:
 
 
 def speed(videos: Path, searches: Path, seconds: float) -> None:
-    video = film(videos / f"4k-{seconds:g}.mp4", survey(seconds, 3840))
-    plain = timed(lambda: decode(video))
-    costs = {"decoding": plain, "stills only": timed(lambda: read_stills(video))}
-    for number, options in enumerate(((), ("--mode", "fast"), RED)):
-        costs[" ".join(("scan", *options))] = scan(video, searches / f"speed{number}", *options)
-    print(f"\n4K, {seconds:g} s, {len(plan_video(video))} stills   wall s   CPU s  CPU over decoding")
-    for name, cost in costs.items():
-        print(f"{name:26}{cost.wall_s:7.1f}{cost.cpu_s:8.1f}{cost.cpu_s / plain.cpu_s:8.2f}")
+    for key_every_s, b_frames in ((1, 0), (8, 0), (8, 3)):
+        name = f"4k-{seconds:g}-{key_every_s}-{b_frames}"
+        filming = replace(survey(seconds, 3840), key_every_s=key_every_s, b_frames=b_frames)
+        video = film(videos / f"{name}.mp4", filming)
+        plain = timed(partial(decode, video))
+        costs = {"decoding": plain, "stills only": timed(partial(read_stills, video))}
+        for number, options in enumerate(((), ("--mode", "fast"), RED)):
+            costs[" ".join(("scan", *options))] = scan(video, searches / f"{name}-{number}", *options)
+        print(f"\n4K, {seconds:g} s, a key frame every {key_every_s} s, {b_frames} B-frames")
+        print(f"{len(plan_video(video)):2} stills                  wall s   CPU s  CPU over decoding")
+        for step, cost in costs.items():
+            print(f"{step:26}{cost.wall_s:7.1f}{cost.cpu_s:8.1f}{cost.cpu_s / plain.cpu_s:8.2f}")
 
 
 def codecs(videos: Path, searches: Path, seconds: float) -> None:
@@ -118,7 +123,7 @@ def codecs(videos: Path, searches: Path, seconds: float) -> None:
     ):
         filming = replace(survey(seconds, 1280), codec=codec, key_every_s=key_every_s, b_frames=b_frames)
         video = film(videos / f"{codec}-{key_every_s}-{seconds:g}.mp4", filming)
-        plain, ours = timed(lambda v=video: decode(v)), timed(lambda v=video: read_stills(v))
+        plain, ours = timed(partial(decode, video)), timed(partial(read_stills, video))
         print(
             f"{codec}{key_every_s:15} s{len(plan_video(video)):8}{plain.cpu_s:16.2f}{ours.cpu_s / plain.cpu_s:12.2f}"
         )

@@ -9,6 +9,7 @@ from pymavlink import mavutil
 from pymavlink.dialects.v20 import ardupilotmega as dialect
 
 from skysift.errors import InputError, PhotoError
+from skysift.ingest import packets
 from skysift.ingest.logged import apply_reading
 from skysift.ingest.reading import Reading
 from skysift.ingest.tags import Tags
@@ -64,6 +65,20 @@ def test_damage_costs_only_the_records_that_it_touches(data, tmp_path):
     (tmp_path / "a.tlog").write_bytes(rng.bytes(9999))
     with pytest.raises(InputError, match=r"a\.tlog: no position"):
         read_tlog(tmp_path / "a.tlog")
+
+
+def test_old_signed_and_shortened_packets_are_read_in_order(tmp_path, monkeypatch):
+    link, records = dialect.MAVLink(None, srcSystem=7), []
+    link.signing.secret_key = bytes(32)
+    for n in range(1, 30):
+        link.signing.sign_outgoing = n % 3 == 1
+        message = link.global_position_int_encode(n, -n, n, 0, 1000 * n, 0, 0, 0, n % 2)
+        records.append(round((START_S + n) * 1e6).to_bytes(8) + message.pack(link, force_mavlink1=n % 3 == 0))
+    (tmp_path / "a.tlog").write_bytes(b"".join(records))
+    monkeypatch.setattr(packets, "_BLOCK_BYTES", 100)
+    assert [sample[:4] for sample in read_tlog(tmp_path / "a.tlog").samples] == [
+        (START_S + n, -n / 1e7, n / 1e7, n) for n in range(1, 30)
+    ]
 
 
 TILTED = [math.cos(math.radians(30)), 0, -math.sin(math.radians(30)), 0]

@@ -173,7 +173,7 @@ def _column(cell: str) -> str:
 
 def _decimal_marks(columns: list[str], rows: list[list[str]]) -> set[str]:
     """Return the decimal marks of the numbers that cannot be thousands, as 2,842 or 2.842 could."""
-    marks = set()
+    marks: set[str] = set()
     for at, column in enumerate(columns):
         if column in RANGES:
             shapes = "\0".join(cells[at] for cells in rows if at < len(cells)).translate(_ONES).split("\0")
