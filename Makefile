@@ -6,24 +6,24 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/skysift demo
 
-test: .venv/installed-train
+test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
-lint: .venv/installed-train
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-# Only training needs PyTorch, so the demo does without it.
-.venv/installed-train: .venv/installed
-	$(BIN)/python -m pip install -q -e ".[train]" "torch==2.13.0"
+# The demo does without the test tools and PyTorch, which are large.
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install -q -e ".[dev,train]" "torch==2.13.0"
 	touch $@
