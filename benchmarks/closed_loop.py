@@ -35,9 +35,7 @@ class Rival:
     drones: int = 1
     fusion: Fusion = "correlated"
     knows_visibility: bool = True
-    until_s: float = (
-        SEARCH_S  # it is called home then, unwarned; for a rival of which only the first figure is wanted
-    )
+    until_s: float = SEARCH_S  # it is called home then, unwarned, where only the first figure is wanted
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from skysift import Search
 from skysift.errors import SearchError
 from skysift.flight.orders import Order, Word
 from skysift.search.options import Options
+from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.sim.trial import ORIGIN
 from skysift.sim.wire import WireVehicle
 from skysift.sim.wire_radio import Radio
@@ -74,6 +75,12 @@ def test_a_simulated_flight_adds_nothing_to_a_real_search(run, search_folder):
     before = stored()
     assert fly(run, search_folder, "--seconds", 8)["search"] == str(search_folder / "rehearsal")
     assert stored() == before
+
+
+def test_a_real_flight_adds_nothing_to_the_demo(run, search_folder):
+    (search_folder / DEMO_PHOTOS).mkdir()
+    status, _, err = run("fly", search_folder, "--connect", "udp:127.0.0.1:9", "--camera", "0", "--flat")
+    assert status and "is a simulated search" in err
 
 
 @pytest.mark.parametrize("armed", [False, True])

@@ -62,10 +62,8 @@ class RenderedCamera:
         self._drift = self._rng.standard_normal(3)
         self._truths: deque[Telemetry] = deque(maxlen=400)
         self._newest: Picture | None = None
-        self._desk, self._begun_s = (
-            Desk(clock),
-            -math.inf,
-        )  # over a real vehicle, painting must not stall the loop
+        self._desk = Desk(clock)  # over a real vehicle, painting must not stall the loop
+        self._begun_s = -math.inf
 
     def newest(self) -> Picture | None:
         now_s, history = self._clock.now(), self._vehicle.history()

@@ -41,18 +41,11 @@ class ScoreEye:
         terrain: Terrain | None = None,
         keep: Callable[[Scores], None] | None = None,
     ) -> None:
-        self._world, self._drone, self._vehicle, self._chart, self._clock = (
-            world,
-            drone,
-            vehicle,
-            chart,
-            clock,
-        )
+        self._world, self._drone, self._vehicle = world, drone, vehicle
+        self._chart, self._clock = chart, clock
         self._terrain, self._keep, self._noise = terrain, keep, world.noise(drone)
-        self._due_s, self._latest = (
-            -math.inf,
-            Scores(0, 0.0, np.zeros(3), 0.0, 0.0, np.empty(0, int), np.empty(0)),
-        )
+        self._due_s = -math.inf
+        self._latest: Scores | None = None
         self.dead = False
 
     def look(self, mode: int | None) -> None:
@@ -78,4 +71,4 @@ class ScoreEye:
         return "its camera sends no frames" if self.dead else None
 
     def picture(self) -> bytes | None:
-        return score_picture(self._latest, GRID, HALF_VIEW, 640) if len(self._latest.cells) else None
+        return None if self._latest is None else score_picture(self._latest, GRID, HALF_VIEW, 640)

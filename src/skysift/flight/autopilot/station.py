@@ -13,12 +13,8 @@ from skysift.mavlink.parameters import Parameters
 # With these, about 1,100 bytes a second come down: a fifth of a 57,600 baud radio.
 _NEEDED_HZ = {"GLOBAL_POSITION_INT": 5, "ATTITUDE": 10, "SYS_STATUS": 1, "GPS_RAW_INT": 1}
 _WELCOME_HZ = {"HEARTBEAT": 4, "GIMBAL_DEVICE_ATTITUDE_STATUS": 5, "MISSION_CURRENT": 1}
-_STREAMS = {
-    "GLOBAL_POSITION_INT": (6, 4),
-    "ATTITUDE": (10, 8),
-    "GPS_RAW_INT": (2, 1),
-    "SYSTEM_TIME": (12, 2),
-}  # ArduPilot's, with rates
+# ArduPilot's stream that carries each, and its rate.
+_STREAMS = {"GLOBAL_POSITION_INT": (6, 4), "ATTITUDE": (10, 8), "GPS_RAW_INT": (2, 1), "SYSTEM_TIME": (12, 2)}
 _FIRST_ROUNDS, _RALLY_ROUNDS, _LATE_S, _MISSED_S = 3, 10, 1.0, 3.0
 
 

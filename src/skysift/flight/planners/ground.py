@@ -3,10 +3,8 @@
 from numpy.typing import NDArray
 
 LEAST_SHARE = 0.01  # of the mean prior: beside the area there is next to nothing
-SPIKE, SPIKE_LIFT = (
-    0.025,
-    100.0,
-)  # a cell so likely, and so many times the mean, is a find from an earlier flight
+# A cell so likely, and so many times the mean, is a find from an earlier flight.
+SPIKE, SPIKE_LIFT = 0.025, 100.0
 
 
 def usual_prior(prior: NDArray) -> float:

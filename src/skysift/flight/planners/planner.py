@@ -52,5 +52,5 @@ class Planner(Protocol):
     def plan(self, chart: Chart, crafts: Sequence[Craft], time_s: float) -> Sequence[Sequence[Aim]]:
         """Return a route for each craft. An empty one sends it home.
 
-        It is asked every two seconds, and at once when a route runs out or a drone joins or leaves.
+        It is asked after each look, when a route runs out or a drone joins or leaves, and else every two seconds.
         """

@@ -26,10 +26,8 @@ CORNERS = 0.05  # of a square view, cut off by a picture that is turned to the h
 ALARM_COST = 4.0  # misses: a view has four quadrants that can raise a false alarm
 FRUITLESS = 0.1  # of the likeliest cell's chance: a look that is less likely to show the target is not flown
 TIMEOUT_S, HOVER_S = 1200.0, 20.0
-THERE_M, TRIES = (
-    5.0,
-    2,
-)  # a look counts from this near; a place that was missed so often is taken to show nothing
+THERE_M = 5.0  # a look counts from this near
+TRIES = 2  # a place that was missed so often is taken to show nothing
 
 
 class Wary:
@@ -200,6 +198,5 @@ def _corner_m(chart: Chart, size_m: NDArray) -> NDArray:
     held = uniform_filter(chart.prior.reshape(grid.shape), side[::-1], mode="constant").ravel()
     middles_m = grid.centres_m(np.flatnonzero(held >= held.max() * (1 - 1e-9)))
     middle_m = middles_m[np.hypot(*(middles_m - middles_m.mean(axis=0)).T).argmin()]
-    return (
-        middle_m + (1 - side % 2) * np.array([-0.5, 0.5]) * grid.cell_m - size_m / 2
-    )  # an even window is off centre
+    off_centre_m = (1 - side % 2) * np.array([-0.5, 0.5]) * grid.cell_m  # of a window with an even side
+    return middle_m + off_centre_m - size_m / 2

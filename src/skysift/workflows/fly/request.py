@@ -98,8 +98,6 @@ class FlyRequest:
             "A simulated camera stands alone.": not self.simulated and {SCORES, RENDERED} & set(self.cameras),
             "Flying needs --dem FILE, or --flat if the ground is truly level.": self.connect
             and not (self.dem or self.flat or self.watch_only),
-            "Give --dem or --flat, not both.": self.dem and self.flat,
-            "--takeoff is an elevation in --dem, and needs it.": self.takeoff_m is not None and not self.dem,
             f"--planner must be one of {', '.join(PLANNERS)}.": self.planner not in (None, *PLANNERS),
             "--mission is flown by one drone, as it stands, with no planner.": self.mission
             and (len(self.connect) > 1 or self.planner or self.route or self.policy or self.height_m),

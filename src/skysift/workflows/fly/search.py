@@ -19,6 +19,7 @@ from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.evidence.scored import SCORES
 from skysift.search.finishing import finish
 from skysift.search.stored.detectors import settings_for
+from skysift.search.stored.practice import is_simulated
 from skysift.search.stored.records import Settings
 from skysift.search.stored.store import FILE_NAME, Store
 from skysift.sim.world import GRID, TARGETS, World
@@ -35,7 +36,7 @@ def destination(request: FlyRequest) -> Path:
         return request.search
     with closing(Store(request.search, create=True)) as store:
         settings = store.find(Settings)
-    if settings and settings.world and not request.simulated:
+    if is_simulated(request.search, settings) and not request.simulated:
         raise SearchError(f"{request.search} is a simulated search; give a real flight another folder.")
     return (
         request.search / REHEARSAL

@@ -1,0 +1,98 @@
+"""The chart of a flight, and the eyes that fill it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import shapely
+from numpy.typing import NDArray
+
+from skysift.errors import InputError
+from skysift.flight.chart import Chart, Eye
+from skysift.flight.start import chart_grid, chart_prior
+from skysift.geo.grid import Grid
+from skysift.search.evidence.scored import Laws, ScoreLog
+from skysift.sim.eye import ScoreEye
+from skysift.sim.world import GRID, HALF_VIEW, MODEL, SHIFT, VISIBILITIES, World
+from skysift.workflows.fly.fleet import Fleet
+from skysift.workflows.fly.request import RADIUS_M, FlyRequest
+from skysift.workflows.fly.search import Past
+
+if TYPE_CHECKING:
+    from skysift.detect.choice import Sensors
+    from skysift.flight.cameras import FrameSource
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    chart: Chart
+    eyes: Sequence[Eye]
+    sensors: "Sensors | None" = None
+
+
+def score_sight(past: Past, fleet: Fleet) -> Sight:
+    world, clock, projection = past.world, fleet.clock, fleet.settings.projection
+    assert world is not None and projection is not None
+    chart = Chart(GRID, _prior(GRID, past, fleet), world.sensing)
+    laws = Laws(GRID, world.prior, MODEL, SHIFT, VISIBILITIES[world.name], HALF_VIEW)
+    keep, terrain = (
+        ScoreLog(past.store, laws, projection, time.time() - clock.now()).keep,
+        fleet.guard.terrain,
+    )
+    numbered = enumerate(fleet.vehicles, 1)
+    return Sight(chart, [ScoreEye(world, n, vehicle, chart, clock, terrain, keep) for n, vehicle in numbered])
+
+
+def picture_sight(request: FlyRequest, past: Past, fleet: Fleet, stack: ExitStack) -> Sight:
+    from skysift.flight.pictures import Lookout
+
+    guard, planned = (
+        fleet.guard,
+        not (request.watch_only or request.mission or request.planner_name == "route"),
+    )
+    # A pilot keeps to no fence, and must be alerted wherever the drone is.
+    roamed = shapely.Point(guard.site.launch_m).buffer(request.radius_m or RADIUS_M, 2)
+    grid = chart_grid(roamed if request.watch_only else fleet.area, fleet.settings.target.cell_m)
+    lookout = Lookout(
+        past.store,
+        fleet.settings,
+        grid,
+        _prior(grid, past, fleet),
+        guard.terrain,
+        (guard.limits.lowest_m, guard.limits.highest_m),
+        fleet.clock,
+        _rendered(past.world, fleet) if past.world else _cameras(request, fleet, planned, stack),
+        fleet.vehicles,
+        request.polarity,
+        request.detector is not None,
+        must_look_down=planned,
+    )
+    stack.enter_context(lookout)
+    return Sight(lookout.chart, lookout.eyes, lookout.sensors)
+
+
+def _prior(grid: Grid, past: Past, fleet: Fleet) -> NDArray:
+    return chart_prior(grid, fleet.area, fleet.settings, fleet.assumptions, past.assessment)
+
+
+def _rendered(world: World, fleet: Fleet) -> Sequence["FrameSource"]:
+    from skysift.sim.camera import RenderedCamera
+
+    targets_m, terrain = GRID.centres_m(world.targets), fleet.guard.terrain
+    return [
+        RenderedCamera(each, fleet.clock, targets_m, world.seed, terrain=terrain) for each in fleet.vehicles
+    ]
+
+
+def _cameras(request: FlyRequest, fleet: Fleet, planned: bool, stack: ExitStack) -> Sequence["FrameSource"]:
+    from skysift.flight.cameras import Optics, open_camera
+
+    optics = Optics(request.fov_deg, request.mount, request.delay_s)
+    if planned and optics.pitch_deg is not None and abs(optics.pitch_deg + 90) > 10:
+        raise InputError(
+            f"The planner needs a camera that looks straight down; with --mount {request.mount}, "
+            "fly a --route or a --mission, or --watch-only."
+        )
+    return [stack.enter_context(open_camera(spec, optics, fleet.clock)) for spec in request.cameras]
