@@ -22,6 +22,8 @@ from skysift.detect.target import PERSON
 from skysift.search.options import Options
 from skysift.workflows.detecting import detect_peaks
 
+MOST_CANDIDATES = 200
+
 
 class Detection(NamedTuple):
     score: float
@@ -114,7 +116,7 @@ def scanned(flight, figures, photos, folder):
     flight.scan(folder, photos)
     seconds = (time.process_time() - started) / len(flight.solved["poses"])
     with Search.open(folder) as search:
-        search.update(Options(top=2 * len(figures)))
+        search.update(Options(top=MOST_CANDIDATES))
         candidates = search.assess().candidates
     near = distances(flight, figures, candidates).T < HIT_M
     found = [Detection(0, None, set(np.flatnonzero(row))) for row in near]
@@ -139,9 +141,8 @@ def compare(flight, figures, photos, rivals):
             f"    as many peaks of skysift detect, {1e3 * peaks_s:.0f} ms a photo: {among(peaks[: len(found)])}"
         )
         print("    its best:", "; ".join(among(found[:n]) for n in counts))
-        print(
-            "    with its repeats joined:", "; ".join(among(places[:n]) for n in (*counts, None)), flush=True
-        )
+        print("    with its repeats joined:", "; ".join(among(places[:n]) for n in (*counts, None)))
+        print(f"    as many candidates of the scan: {among(candidates[: len(places)])}", flush=True)
 
 
 def main():

@@ -10,6 +10,8 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
+from skysift.detect.detector import FAST_REDUCTION
+
 TARGET_PX = 10
 REACH_PX = 60  # how far around a pixel its colour is looked for
 CLEAR_PX = 11  # beyond this, a pixel cannot be of the same target
@@ -39,7 +41,7 @@ class Anomaly:
         return self.size_m / (self.detail * TARGET_PX)
 
     def reduced(self) -> "Anomaly":
-        return replace(self, detail=0.4)
+        return replace(self, detail=1 / FAST_REDUCTION)
 
     def score(self, picture: NDArray) -> NDArray:
         colour = _evened(cv2.cvtColor(picture, cv2.COLOR_BGR2Lab).astype(np.float32))

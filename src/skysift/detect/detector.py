@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-FAST_REDUCTION = 2.2  # how many times, at least, the fast mode reduces the sides of a frame
+FAST_REDUCTION = 2.5  # how many times, at least, the fast mode reduces the sides of a frame
 
 
 class Detector(Protocol):

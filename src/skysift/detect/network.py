@@ -118,7 +118,7 @@ class NetworkDetector:
     def reduced(self) -> Detector:
         """Scores of the reduced frame alone lie far below the threshold, so its best places are enlarged again."""
         resolution_m = FAST_REDUCTION * self.resolution_m
-        return self._skimming(resolution_m, resolution_m, below=1.7, lengths=1.8)
+        return self._skimming(resolution_m, resolution_m, below=1.6, lengths=1.8)
 
     def _skimming(self, resolution_m: float, first_m: float, below: float, lengths: float) -> Skimming:
         """Look again at peaks up to `below` the threshold, in crops of so many target `lengths`."""

@@ -55,11 +55,10 @@ class Sensor:
 
     def scaled(self, picture: NDArray, resolution_m: float) -> NDArray:
         """Return a picture whose pixels are `resolution_m` on the ground, as the detector is shown it."""
-        most = min(MOST_ENLARGEMENT, (MOST_PIXELS / (picture.shape[0] * picture.shape[1])) ** 0.5)
-        reduction = (
-            max(self.working(resolution_m).resolution_m, self.resolution_m) / self.detector.resolution_m
-        )
-        return rescale(picture, min(resolution_m / self.detector.resolution_m, most) / reduction)
+        own_m = self.detector.resolution_m
+        shown_m = max(self.working(resolution_m).resolution_m, self.resolution_m)
+        scale = min(resolution_m, MOST_ENLARGEMENT * own_m) / shown_m
+        return rescale(picture, min(scale, (MOST_PIXELS / (picture.shape[0] * picture.shape[1])) ** 0.5))
 
     def score(self, picture: NDArray, resolution_m: float) -> NDArray:
         return self.working(resolution_m).score(self.scaled(picture, resolution_m))

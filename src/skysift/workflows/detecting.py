@@ -13,6 +13,7 @@ from skysift.detect.choice import Sensors
 from skysift.detect.detector import Trained
 from skysift.detect.polarity import to_preview
 from skysift.detect.sensor import Sensor
+from skysift.detect.thermal import LARGEST_PX
 from skysift.detect.training.evaluate import peaks_of
 from skysift.errors import InputError, PhotoError
 from skysift.geo.terrain import Terrain
@@ -39,14 +40,15 @@ class Photo:
         resolution_m = typical_resolution_m(tagged_camera(self.tags), Terrain.flat())
         return None if math.isnan(resolution_m) else resolution_m
 
-    def pixels(self) -> NDArray:
+    def pixels(self, least_width_px: int | None = None) -> NDArray:
         with naming(self.path):
-            return decode(self.path.read_bytes(), self.tags.width)
+            return decode(self.path.read_bytes(), least_width_px or self.tags.width)
 
-    def read(self, sensors: Sensors) -> tuple[Sensor, NDArray]:
+    def read(self, sensors: Sensors, least_width_px: int | None = None) -> tuple[Sensor, NDArray]:
         """Return the photo's sensor, and its pixels as that wants them."""
+        tags = self.tags
         with naming(self.path):
-            return sensors.for_picture(self.pixels(), self.tags.thermal)
+            return sensors.for_picture(self.pixels(least_width_px), tags.thermal, (tags.width, tags.height))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +97,18 @@ def detect_peaks(
     """The scale is that of the tags, else `gsd_cm`, else that of the detector's training images."""
 
     def detect(photo: Photo) -> Peaks:
-        sensor, picture = photo.read(sensors)
+        width, given_m = photo.tags.width, photo.tagged_resolution_m or (gsd_cm or 0) / 100
+        # A JPEG decodes far faster at a half or a quarter. Thermal frames are small, and are read whole.
+        needed_px = max(round(width * given_m / sensors.resolution_m), LARGEST_PX) if given_m else None
+        sensor, picture = photo.read(sensors, needed_px)
         trained = sensor.detector if isinstance(sensor.detector, Trained) else None
-        own_m = trained.native_resolution_m if trained else sensor.detector.resolution_m
-        resolution_m = photo.tagged_resolution_m or (gsd_cm / 100 if gsd_cm else own_m)
+        resolution_m = given_m or (trained.native_resolution_m if trained else sensor.detector.resolution_m)
+        decoded_m = resolution_m * width / picture.shape[1]
         scaled, size_m = (
-            sensor.scaled(picture, resolution_m),
+            sensor.scaled(picture, decoded_m),
             trained.target_size_m if trained else sensor.size_m,
         )
-        at_px, scores = peaks_of(sensor.working(resolution_m), scaled, size_m)
+        at_px, scores = peaks_of(sensor.working(decoded_m), scaled, size_m)
         at_px = at_px * np.divide((photo.tags.width, photo.tags.height), scaled.shape[1::-1])
         return Peaks(photo.path, at_px, scores, resolution_m, trained.threshold if trained else None)
 
