@@ -146,6 +146,7 @@ def review(laptop, phone, folder):
     page.locator(".picture").click(position={"x": 500, "y": 150})
     laptop.press("Mark it")
     laptop.sees("Marked by a reviewer")
+    laptop.sees("1 mark to review")
 
 
 def plan_and_export(laptop, meadow):
@@ -154,6 +155,7 @@ def plan_and_export(laptop, meadow):
     page.get_by_label("Launch point", exact=True).fill(f"{meadow.scene.lat}, {meadow.scene.lon}")
     page.get_by_label("The ground is level").check()
     page.get_by_label("Minutes a battery").fill("3")
+    page.get_by_label("Tallest obstacle").fill("5")
     page.get_by_text("More options").click()
     page.get_by_label("Seconds to plan for").fill("0.5")
     laptop.press("Make the plan")

@@ -192,7 +192,7 @@ def test_all_that_leaves_a_practice_search_says_so(laptop, meadow, search_folder
     assert b"SIMULATED 1" in laptop.get("/api/exports/gpx").data
     launch = f"{meadow.scene.lat}, {meadow.scene.lon}"
     asked = {"launch": launch, "ending": ".csv", "flat": True, "pattern": "lawnmower", "seconds": 0.1}
-    laptop.post("/api/plan", asked)
+    laptop.post("/api/plan", asked | {"obstacle_m": 5})
     laptop.until("/api/news", lambda told: told["job"]["state"] != "running")
     mission, route, briefing = laptop.get("/api/search").value["plan"]["files"]
     assert (

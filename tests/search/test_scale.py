@@ -152,6 +152,7 @@ def test_cells_that_are_merged_twice_are_stored_so_and_keep_their_pod(whole, aga
 def test_a_crowded_report_keeps_the_best_and_the_table_keeps_all(whole, again, monkeypatch):
     monkeypatch.setattr(report, "MOST_SHOWN", 5)
     monkeypatch.setattr(drawing, "MOST_DRAWN", 3)
+    monkeypatch.setattr("skysift.search.assessed.views.WORTH_KEEPING", 2)
     monkeypatch.setattr(layers, "MOSAIC_PIXELS", 200**2)
     listed = write_outputs(again).candidates
     page = (again.folder / "report.html").read_text(encoding="utf-8")

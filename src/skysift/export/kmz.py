@@ -100,9 +100,10 @@ def _overlays(handover: Handover, files: dict[str, bytes]) -> Iterator[Node]:
         for (flight, m), n in zip(mosaics.items(), sizes, strict=True)
     ]
     pictures, ramp = layers.pod_colours(a)
-    maps += [("POD", *each, layers.pod_legend(ramp)) for each in pictures]
+    maps += [("POD", each.bgra, each.grid, layers.pod_legend(ramp)) for each in pictures]
     pictures, ramp = layers.probability_colours(layers.probabilities(a))
-    maps += [("Probability", *each, layers.probability_legend(ramp, a.settings.many)) for each in pictures]
+    chances = layers.probability_legend(ramp, a.settings.many)
+    maps += [("Probability", each.bgra, each.grid, chances) for each in pictures]
     for order, (title, picture, grid, legend) in enumerate(maps):
         for side, (box, part) in enumerate(in_degrees(picture, grid, a.projection)):
             files[name := f"files/map{order}-{side}.png"] = to_png(part)

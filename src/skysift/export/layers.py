@@ -1,6 +1,7 @@
 """The report's map, as pictures and outlines in metres. Its y axis points south, as in SVG."""
 
 import base64
+import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,23 +11,24 @@ import numpy as np
 import shapely
 from markupsafe import Markup
 from numpy.typing import NDArray
+from PIL import Image
 
 from skysift.export.wording import rounded
 from skysift.geo.grid import Grid
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.assessed.regions import Region
-from skysift.search.stored.pictures import from_file, to_png
+from skysift.search.stored.pictures import from_file
 from skysift.search.stored.records import Mosaic
 
 WIDEST_PX = 1400
 GAP_POD = 0.2  # ground searched to less than this is shown as a gap
 GAP_BGR = (40, 60, 230)
 PROBABILITY, POD = cv2.COLORMAP_INFERNO, cv2.COLORMAP_VIRIDIS
-MOSAIC_PIXELS = 3000**2  # in all the flights' photos together
+MOSAIC_PIXELS = 2400**2  # in all the flights' photos together
 
-Map = tuple[
-    NDArray, Grid
-]  # values or a picture that span the grid, perhaps in fewer pixels than it has cells
+STEPS = 32  # of a ramp; few keep the file small
+
+Map = tuple[NDArray, Grid]  # values that span the grid, perhaps fewer than it has cells
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,27 @@ class Layer:
     box: tuple[float, float, float, float]  # x, y, width, height
     uri: str
     mask_uri: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Painted:
+    """A picture in a few colours, that spans a grid."""
+
+    steps: NDArray
+    palette: NDArray  # (n, 4) BGRA
+    grid: Grid
+
+    @property
+    def bgra(self) -> NDArray:
+        return self.palette.take(self.steps, axis=0)
+
+    @property
+    def layer(self) -> Layer:
+        """With a palette, the file is a fifth of the size, and a browser opens it sooner."""
+        image = Image.fromarray(self.steps)
+        image.putpalette(self.palette[:, [2, 1, 0, 3]].tobytes(), "RGBA")
+        image.save(file := io.BytesIO(), "PNG", compress_level=1)
+        return Layer(box_of(self.grid), data_uri(file.getvalue(), "png"))
 
 
 @dataclass(frozen=True)
@@ -84,13 +107,13 @@ def mosaic_sizes(mosaics: Sequence[Mosaic], most_pixels: int) -> list[int]:
     return sizes
 
 
-def probability_colours(maps: Sequence[Map], ramp: Ramp | None = None) -> tuple[list[Map], Ramp]:
-    """Return BGRA by the logarithm of the probability in a hectare, on this scale or on one that suits the maps."""
+def probability_colours(maps: Sequence[Map], ramp: Ramp | None = None) -> tuple[list[Painted], Ramp]:
+    """Paint by the logarithm of the probability in a hectare, on this scale or on one that suits the maps."""
     per_hectare = [(values * (1e4 / grid.cell_m**2), grid) for values, grid in _reduced(maps)]
     ramp = ramp or _fitting_ramp(np.concatenate([values[::3, ::3].ravel() for values, _ in per_hectare]))
     low, span = ramp.low, math.log(ramp.high / ramp.low)
     return [
-        (_coloured(np.log(np.maximum(values, low) / low) / span, values > 0, PROBABILITY), grid)
+        _painted(np.log(np.maximum(values, low) / low) / span, values > 0, PROBABILITY, grid)
         for values, grid in per_hectare
     ], ramp
 
@@ -106,11 +129,11 @@ def probabilities(assessment: Assessment) -> list[Map]:
     return [(region.probability, region.grid) for region in assessment.regions]
 
 
-def pod_colours(assessment: Assessment) -> tuple[list[Map], Ramp]:
+def pod_colours(assessment: Assessment) -> tuple[list[Painted], Ramp]:
     pods = _reduced([(region.pod, region.grid) for region in assessment.regions])
     seen = _reduced([(region.looks > 0, region.grid) for region in assessment.regions])
     pictures = [
-        (_coloured(pod, share > 0.5, POD), grid) for (pod, grid), (share, _) in zip(pods, seen, strict=True)
+        _painted(pod, share > 0.5, POD, grid) for (pod, grid), (share, _) in zip(pods, seen, strict=True)
     ]
     return pictures, _ramp(POD, 0.0, 1.0)
 
@@ -139,12 +162,12 @@ def pod_legend(ramp: Ramp) -> Legend:
 
 def probability_layers(maps: Sequence[Map], many: bool) -> tuple[list[Layer], Legend]:
     pictures, ramp = probability_colours(maps)
-    return _layers(pictures), probability_legend(ramp, many)
+    return [each.layer for each in pictures], probability_legend(ramp, many)
 
 
 def pod_layers(assessment: Assessment) -> tuple[list[Layer], Legend]:
     pictures, ramp = pod_colours(assessment)
-    return _layers(pictures), pod_legend(ramp)
+    return [each.layer for each in pictures], pod_legend(ramp)
 
 
 def gaps(region: Region) -> NDArray:
@@ -154,7 +177,7 @@ def gaps(region: Region) -> NDArray:
 
 def gap_layers(masks: Sequence[Map]) -> list[Layer]:
     colours = np.array([(*GAP_BGR, 0), (*GAP_BGR, 255)], np.uint8)
-    return _layers([(colours[(share > 0.5).view(np.uint8)], grid) for share, grid in _reduced(masks)])
+    return [Painted((share > 0.5).view(np.uint8), colours, grid).layer for share, grid in _reduced(masks)]
 
 
 def outline_path(shape_m: shapely.Geometry) -> str:
@@ -174,15 +197,15 @@ def _reduced(maps: Sequence[Map]) -> list[Map]:
     return [(reduced(values), grid) for values, grid in maps]
 
 
-def _layers(pictures: Sequence[Map]) -> list[Layer]:
-    return [Layer(box_of(grid), data_uri(to_png(picture), "png")) for picture, grid in pictures]
-
-
-def _coloured(level: NDArray, shown: NDArray, colours: int) -> NDArray:
-    steps = (np.clip(level, 0, 1) * 31 + 0.5).astype(np.uint8) * 8  # few steps keep the file small
-    return np.dstack([cv2.applyColorMap(steps, colours), shown.astype(np.uint8) * 255])
+def _painted(level: NDArray, shown: NDArray, colours: int, grid: Grid) -> Painted:
+    palette = np.zeros((STEPS + 1, 4), np.uint8)  # the first is clear
+    palette[1:, :3], palette[1:, 3] = _bgr(colours, STEPS), 255
+    return Painted((np.clip(level, 0, 1) * (STEPS - 1) + 1.5).astype(np.uint8) * shown, palette, grid)
 
 
 def _ramp(colours: int, low: float, high: float) -> Ramp:
-    stops = cv2.applyColorMap(np.linspace(0, 248, 9).astype(np.uint8)[:, None], colours)[:, 0, ::-1]
-    return Ramp([f"#{bytes(stop).hex()}" for stop in stops], low, high)
+    return Ramp([f"#{bytes(stop[::-1]).hex()}" for stop in _bgr(colours, 9)], low, high)
+
+
+def _bgr(colours: int, count: int) -> NDArray:
+    return cv2.applyColorMap(np.linspace(0, 248, count).astype(np.uint8)[:, None], colours)[:, 0]

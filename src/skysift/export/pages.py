@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skysift.export.layers import data_uri
-from skysift.export.wording import STAMP, chance_of, minutes, percent, round_length
+from skysift.export.wording import STAMP, chance_of, hectares, minutes, percent, round_length
 from skysift.geo import coordinates
 from skysift.search.flights import clock
 
@@ -20,6 +20,7 @@ def _environment() -> Environment:
     pages.filters |= {
         "percent": percent,
         "chance": chance_of,
+        "hectares": hectares,
         "minutes": minutes,
         "clock": clock,
         "jpeg": lambda data: data_uri(data, "jpeg"),

@@ -14,7 +14,7 @@ from shapely import Geometry, Polygon
 
 from skysift.export import layers
 from skysift.export.handover import KINDS, SIMULATED, Handover
-from skysift.export.wording import percent, plain
+from skysift.export.wording import hectares, percent, plain
 from skysift.geo.areas import cells_in
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
@@ -117,7 +117,7 @@ def _coverage(handover: Handover, number: int, region: Region) -> Iterator[Shape
     for index, outline in enumerate(seen):
         title = f"Drone POD {percent(_mean(region.pod, region.grid, outline))}"
         facts = [
-            f"{outline.area / 1e4:.2f} ha. This is the mean chance that a still target would have raised an alert.",
+            f"{hectares(outline.area / 1e4)}. This is the mean chance that a still target would have raised an alert.",
             *_provisional(handover),
         ]
         yield from _drawn(
@@ -132,7 +132,7 @@ def _coverage(handover: Handover, number: int, region: Region) -> Iterator[Shape
             if _mean(region.hidden, region.grid, gap) > 0.5
             else "seen poorly or not at all"
         )
-        facts = [f"{gap.area / 1e4:.2f} ha {cause}, searched to {percent(pod)} POD."]
+        facts = [f"{hectares(gap.area / 1e4)} {cause}, searched to {percent(pod)} POD."]
         yield from _drawn(
             handover, gap, f"gap {number} {index}", "Largest gaps", "Gap", facts, "#E63C28", 0.25
         )

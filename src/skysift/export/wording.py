@@ -53,6 +53,10 @@ def rounded(value: float) -> str:
     return np.format_float_positional(value, 2, fractional=False, trim="-")
 
 
+def hectares(area_ha: float) -> str:
+    return f"{area_ha:,.{2 if area_ha < 100 else 0}f} ha"
+
+
 def minutes(seconds: float) -> str:
     return "{}:{:02}".format(*divmod(round(seconds), 60))
 

@@ -14,7 +14,7 @@ from skysift.errors import InputError, SearchError
 from skysift.geo.grid import Grid
 from skysift.search.assessed.assessment import Assessment, NotReady, assess, is_behind
 from skysift.search.assessed.assumptions import Assumptions
-from skysift.search.assessed.candidates import Candidate
+from skysift.search.assessed.candidates import Candidate, Candidates
 from skysift.search.assessed.marking import list_mark
 from skysift.search.assessed.views import views_at, views_of
 from skysift.search.flights import Flight, list_flights
@@ -153,12 +153,15 @@ class Search:
         """
         if kind not in VERDICTS:
             raise InputError(f"A verdict is one of {', '.join(VERDICTS)}, not {kind!r}.")
-        listed, verdicts = None, []
+        listed: Candidates | None = None
+        verdicts = []
         for given in candidates:
-            if not isinstance(c := given, Candidate):
-                listed = listed or self.assess().candidates
-                if (c := listed.get(c)) is None:
-                    raise InputError(f"{self.folder} lists no candidate {given}.")
+            if isinstance(given, Candidate):
+                c: Candidate | None = given
+            else:
+                c = (listed := listed or self.assess().candidates).get(given)
+            if c is None:
+                raise InputError(f"{self.folder} lists no candidate {given}.")
             words = c.note if note is None else note
             verdicts.append(Verdict(kind, c.id, c.lat, c.lon, now(), words, list(c.frames)))
         return record(self.store, verdicts)

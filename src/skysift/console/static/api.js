@@ -3,7 +3,7 @@
 import { count, redraw } from "./dom.js";
 
 const POLL_MS = 1000, BUSY_POLL_MS = 400, PATIENCE_MS = 4000;
-const PAGE = Math.random().toString(36).slice(2);
+const PAGE = (sessionStorage.page ??= Math.random().toString(36).slice(2)); // a reload must not make it another reviewer
 const listeners = [];
 let timer, least = 0, asked = 0, answered = 0;
 

@@ -21,6 +21,9 @@ from skysift.search.stored.pictures import CROP_SIZES, MOST_VIEWS
 from skysift.search.stored.records import Evidence, Frame, Settings, View
 from skysift.search.stored.store import Store
 
+WORTH_KEEPING = (
+    10  # sightings; each write has an open console assess again, which costs more than drawing fewer
+)
 WHERE = "flight = ? AND sighting = ?"
 
 
@@ -35,7 +38,7 @@ def views_of(store: Store, candidates: Iterable[Candidate], keep: bool = False) 
         stored |= {seen: _stored(store, seen) for own in now.values() for seen in own}
     blank = {seen: views for seen, views in stored.items() if views and not views[0].jpeg}
     stored |= (drawn := _drawn(store, blank))
-    if keep and drawn:
+    if keep and len(drawn) >= WORTH_KEEPING:
         with store.transaction():
             for seen, views in drawn.items():
                 if all(view.jpeg for view in views):

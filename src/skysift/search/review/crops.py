@@ -32,13 +32,17 @@ def draw_crops(store: Store, frame: int, at: NDArray, side_m: float, mark: Mark 
 def draw_ground(store: Store, frames: Sequence[int], grid: Grid) -> NDArray:
     """Return a small map, each pixel from the first of the frames that shows it; pale where none does."""
     drawn, nodes = np.full((*grid.shape, 3), 235, np.uint8), grid.coarser(NODE_PX)
-    for camera, terrain, pictures in filter(None, (_placed(store, frame) for frame in reversed(frames))):
+    blank = np.full(grid.shape, 255, np.uint8)
+    for camera, terrain, pictures in filter(None, (_placed(store, frame) for frame in frames)):
         picture = from_file(pictures.reduced)
         pixels = camera.resized(*picture.shape[1::-1]).pixels_from_points(terrain.drape(nodes.centres_m()))
         source = np.nan_to_num(pixels - 0.5, nan=-1e6).astype(np.float32).reshape(*nodes.shape, 2)
         source = cv2.resize(source, None, fx=NODE_PX, fy=NODE_PX)[nodes.finer(NODE_PX).window(grid)]
         patch = cv2.remap(picture, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-        cv2.copyTo(patch, cv2.inRange(source, (0, 0), (picture.shape[1] - 1, picture.shape[0] - 1)), drawn)
+        inside = cv2.inRange(source, (0, 0), (picture.shape[1] - 1, picture.shape[0] - 1))
+        cv2.copyTo(patch, inside & blank, drawn)
+        if not (blank := blank & ~inside).any():
+            break
     return drawn
 
 

@@ -28,7 +28,7 @@ _MESSAGES = {
 
 def connect(path: Path) -> sqlite3.Connection:
     """Open the file; for reading only, if it lies where nothing can be written."""
-    database = _open(path, "mode=rwc")
+    database = open_with(path, "mode=rwc")
     try:
         database.execute("PRAGMA user_version")
     except sqlite3.DatabaseError as error:
@@ -37,19 +37,19 @@ def connect(path: Path) -> sqlite3.Connection:
         unwritable = _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
         if not unwritable or (log.exists() and log.stat().st_size):  # it would hide what the log holds
             raise
-        return _open(path, "immutable=1")  # any other reader must write an index beside the file
+        return open_with(path, "immutable=1")  # any other reader must write an index beside the file
     return database
 
 
 def connect_damaged(path: Path) -> sqlite3.Connection:
     """Open a file for reading, even one that is shorter than its header says."""
     log = path.with_name(f"{path.name}-wal")
-    database = _open(path, "mode=ro" if log.exists() else "immutable=1")
+    database = open_with(path, "mode=ro" if log.exists() else "immutable=1")
     database.execute("PRAGMA writable_schema = ON")
     return database
 
 
-def _open(path: Path, option: str) -> sqlite3.Connection:
+def open_with(path: Path, option: str) -> sqlite3.Connection:
     # Quoted whole, as SQLite refuses the usual URI of a network share.
     uri = f"file:{quote(os.fsencode(path.absolute()), safe='')}?{option}"
     return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None, check_same_thread=False)

@@ -16,6 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from skysift.errors import InputError
+from skysift.search.stored.database import open_with
 from skysift.workflows.desk import tiles
 from skysift.workflows.desk.tiles import Tile
 
@@ -61,7 +62,7 @@ class MBTiles:
 
     def _query(self, sql: str, *values: int) -> list[Any]:
         try:
-            with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True)) as file:
+            with closing(open_with(self.path, "immutable=1")) as file:
                 return file.execute(sql, values).fetchall()
         except sqlite3.DatabaseError as error:
             raise InputError(f"{self.path}: not an MBTiles file ({error}).") from None

@@ -51,7 +51,7 @@ class Desk:
         )
         self._mosaics: tuple[str, list[Sheet]] = ("", [])
         self._closing, self._stale = Event(), (self.folder / STALE_MARK).exists()
-        self._version = self._watched.store.changes()
+        self._version = self._changes()
         try:
             self._written = every_verdict(self._watched.store)
             self.refresh()
@@ -74,7 +74,7 @@ class Desk:
 
     def refresh(self) -> None:
         with self._assessing, self.open() as search:
-            store, version = search.store, self._watched.store.changes()
+            store, version = search.store, self._changes()
             self.settings, self.groundwork = store.find(Settings), Groundwork.read(store)
             [(self.frames,)] = store.query("SELECT count(*) FROM frames")
             self.unfinished, self.footing = store.unfinished(), footing(store)
@@ -85,7 +85,7 @@ class Desk:
 
     def assessment(self, search: Search) -> Assessment:
         """Return what `search.assess` would, without the work if nothing has changed."""
-        unchanged = self._refreshed_at == self._watched.store.changes()
+        unchanged = self._refreshed_at == self._changes()
         known = self.assessed().assessment
         return known if unchanged and not known.behind else search.assess()
 
@@ -189,8 +189,14 @@ class Desk:
         if self.job and self.job.running:
             raise SearchError(f"Wait for the {self.job.kind} to end first.")
 
+    def _changes(self) -> tuple[int, int]:
+        with (
+            self._watched.store.snapshot()
+        ):  # threads take turns; inside another's read, the answer would be old
+            return self._watched.store.changes()
+
     def _changed(self) -> bool:
-        before, self._version = self._version, self._watched.store.changes()
+        before, self._version = self._version, self._changes()
         return before != self._version
 
     def _watch(self) -> None:

@@ -27,8 +27,8 @@ class Layer:
     legend: layers.Legend
 
     @classmethod
-    def of(cls, pictures: Sequence[layers.Map], projection: Projection, legend: layers.Legend) -> "Layer":
-        return cls([Sheet(picture, grid, projection) for picture, grid in pictures], legend)
+    def of(cls, pictures: Sequence[layers.Painted], projection: Projection, legend: layers.Legend) -> "Layer":
+        return cls([Sheet(each.bgra, each.grid, projection) for each in pictures], legend)
 
 
 @dataclass(frozen=True, eq=False)

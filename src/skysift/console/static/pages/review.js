@@ -107,7 +107,7 @@ async function takeBack() {
   if (saving) return;
   saving = true;
   try {
-    const undone = await undo(), c = find(undone.candidate);
+    const undone = await undo(), c = undone.kind === "marked" || !undone.candidate ? find(undone.candidate) : await lookUp(undone.candidate).catch(() => null);
     last = "";
     if (c && undone.kind !== "marked") keepDraft(c.id, [undone.note, c.note]);
     await show(c ?? following(null)[0]);
