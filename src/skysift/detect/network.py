@@ -55,6 +55,7 @@ def open_session(model: bytes) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()  # for builds that do not read ORT_DISABLE_TELEMETRY
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_mem_pattern = False  # it would keep a second copy of the working memory
     options.log_severity_level = 4  # failures arrive as exceptions
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +56,9 @@ class Reader:
         def place() -> tuple[Shot, Placement | str]:
             return self.tracker.place(camera, opened.features())
 
+        jobs: list[Callable[[], Any]] = [opened.score, place]
         with on_cores(min(os.cpu_count() or 1, MOST_CORES)):
-            scores, (shot, placement) = side_by_side([opened.score, place])
+            scores, (shot, placement) = side_by_side(jobs)
         scored = opened.scored(scores, np.empty((0, 3)), shot.features)
 
         def look_at(detection: Detection) -> Look | None:
