@@ -110,10 +110,11 @@ def test_a_cluster_that_cannot_be_used_is_named(cluster, card, tmp_path, monkeyp
 
 def test_a_scan_stops_with_its_frames_kept_when_every_worker_has_gone(cluster, card, tmp_path, monkeypatch):
     def lose_all(stage, done, total):
-        monkeypatch.setattr(ours, "NO_WORKERS_S", 0.1)
-        cluster.scale(0)
-        while cluster.scheduler.workers:
-            time.sleep(0.01)
+        if stage == "Reading frames":
+            monkeypatch.setattr(ours, "NO_WORKERS_S", 0.1)
+            cluster.scale(0)
+            while cluster.scheduler.workers:
+                time.sleep(0.01)
 
     monkeypatch.setattr(ours, "POLL_S", 0.05)
     monkeypatch.setattr(ours.ClusterReader, "at_once", lambda *_: 1)

@@ -22,7 +22,7 @@ from skysift.search.evidence.warmth import previews
 from skysift.search.finishing import at_true_scale, finish, settle_flights
 from skysift.search.flights import Flight, list_flights
 from skysift.search.frames.intake import Corrections, fetch, photo_frame, tags_of, video_frames
-from skysift.search.frames.readers import Read, Scorer, read_locally
+from skysift.search.frames.readers import Job, Read, Scorer, read_locally
 from skysift.search.frames.reading import Scored
 from skysift.search.frames.screening import find_strays, with_courses
 from skysift.search.frames.shelf import Shelf
@@ -101,31 +101,38 @@ class _Scan:
         if waiting := store.flights().get(None):
             self.tracks.append(Track.of(store, waiting))
         self.skipped: dict[str, str] = {}
-        settings = settings_for(store, request.target, request.detector, request.mode)
-        asked = request.detector is not None
-        self.sensors = sensors_of(store, settings, asked=asked, polarity=request.polarity)
-        self.settings = request.options.settings(with_digest(settings, self.sensors))
         self.reader = reader
 
     def run(self, photos: Sequence[Path], videos: Sequence[Path]) -> Outcome:
-        frames = self._screen(photos, videos)
-        if not frames and not self.shelf.met:
-            raise NothingUsable(self.skipped)
-        projection, assumptions = self._check(frames)
-        if not self.tracks:
-            self._save_choices(assumptions)
-        self.sensors.preview(previews(frames))
-        self._read_all(frames, assumptions, projection)
-        if not self.shelf.at_hand:
-            raise NothingUsable(self.skipped)
-        self._settle(assumptions)
+        job = self._take_in(photos, videos)
         try:
-            finish(self.store, self.crew, self._reread)
+            finish(self.store, self.crew, partial(self._reread, job))
         except InputError as error:
             raise (NothingUsable(skipped) if (skipped := self._all_skipped()) else error) from None
         return Outcome(
             self.shelf.added, self.shelf.already_stored, self._all_skipped(), list_flights(self.store)
         )
+
+    def _take_in(self, photos: Sequence[Path], videos: Sequence[Path]) -> Job:
+        """Store the frames, and return how they were scored. The detectors go, and their memory with them."""
+        request, store = self.request, self.store
+        settings = settings_for(store, request.target, request.detector, request.mode)
+        sensors = sensors_of(store, settings, asked=request.detector is not None, polarity=request.polarity)
+        scorer = Scorer(request.options.settings(with_digest(settings, sensors)), sensors)
+        frames = self._screen(photos, videos)
+        if not frames and not self.shelf.met:
+            raise NothingUsable(self.skipped)
+        projection, assumptions = self._check(frames, scorer.settings.projection)
+        if not self.tracks:
+            self._save_choices(scorer, assumptions)
+        sensors.preview(previews(frames))
+        self._read_all(scorer, frames, assumptions, projection)
+        if not self.shelf.at_hand:
+            raise NothingUsable(self.skipped)
+        with store.transaction():
+            self._save_choices(scorer, assumptions)
+            self._settle()
+        return scorer.job()
 
     def _screen(self, photos: Sequence[Path], videos: Sequence[Path]) -> list[Frame]:
         """Return the frames whose tags place them, in time order, and note the others."""
@@ -156,20 +163,24 @@ class _Scan:
         _check_still_there(path)
         self.skipped[label] = reason
 
-    def _check(self, frames: Sequence[Frame]) -> tuple[Projection, Assumptions]:
+    def _check(
+        self, frames: Sequence[Frame], projection: Projection | None
+    ) -> tuple[Projection, Assumptions]:
         """Refuse a bad prior, area or terrain model before the long work."""
         known = [*frames, *(self.store.get(Frame, n) for track in self.tracks for n in track.outermost)]
-        projection = self.settings.projection or Projection(*known[0].lat_lon)
+        projection = projection or Projection(*known[0].lat_lon)
         flown_m = flown_bounds(known, projection)
         self.request.elevation.survey(frames or known, projection)
         old = self.store.find(Assumptions) or Assumptions()
         return projection, self.request.options.assumptions(old, projection, flown_m)
 
-    def _read_all(self, frames: Sequence[Frame], assumptions: Assumptions, projection: Projection) -> None:
+    def _read_all(
+        self, scorer: Scorer, frames: Sequence[Frame], assumptions: Assumptions, projection: Projection
+    ) -> None:
         budget = self.request.most_frames or self.request.seconds
         if not (frames := self._unseen(frames) if budget else frames):
             return
-        read, crew = self.reader(Scorer(self.settings, self.sensors), frames, self.crew)
+        read, crew = self.reader(scorer, frames, self.crew)
         queue: Iterable[Frame] = frames
         if budget:
             order = by_information(
@@ -231,20 +242,18 @@ class _Scan:
         except PhotoError as error:
             return frame, str(error)
 
-    def _save_choices(self, assumptions: Assumptions) -> None:
+    def _save_choices(self, scorer: Scorer, assumptions: Assumptions) -> None:
         with self.store.transaction():
-            keep_detector(self.store, self.settings, self.sensors)
-            save_choices(self.store, self.settings, assumptions)
+            keep_detector(self.store, scorer.settings, scorer.sensors)
+            save_choices(self.store, scorer.settings, assumptions)
 
-    def _settle(self, assumptions: Assumptions) -> None:
-        with self.store.transaction():
-            self._save_choices(assumptions)
-            projection = settle_flights(self.store, self.shelf.met)
-            for flight, numbers in self.store.flights().items():
-                if flight is not None and not self.shelf.at_hand.keys().isdisjoint(numbers):
-                    self.request.elevation.give_to(self.store, flight, projection)
-                    self._reopen_if_out_of_scale(flight)
-            self.shelf.note_skipped(self.skipped)
+    def _settle(self) -> None:
+        projection = settle_flights(self.store, self.shelf.met)
+        for flight, numbers in self.store.flights().items():
+            if flight is not None and not self.shelf.at_hand.keys().isdisjoint(numbers):
+                self.request.elevation.give_to(self.store, flight, projection)
+                self._reopen_if_out_of_scale(flight)
+        self.shelf.note_skipped(self.skipped)
 
     def _reopen_if_out_of_scale(self, flight: int) -> None:
         """A flight may have been finished without its photos, which are now at hand to be scored again."""
@@ -257,11 +266,11 @@ class _Scan:
         stored = self.store.query("SELECT * FROM skipped")
         return self.skipped | {label: reason for label, reason in stored if label in self.shelf.labels}
 
-    def _reread(self, frames: dict[int, Frame], ground: Ground) -> None:
+    def _reread(self, job: Job, frames: dict[int, Frame], ground: Ground) -> None:
         numbers = [number for number in frames if number in self.shelf.at_hand]
         if not numbers:
             return
-        scorer = Scorer(self.settings, self.sensors, ground.terrain)
+        scorer = replace(job, terrain=ground.terrain).scorer()
         read, crew = self.reader(scorer, [frames[number] for number in numbers], self.crew)
 
         def again(number: int) -> Scored | None:
