@@ -24,10 +24,10 @@ def test_tiles_join_into_the_ground_as_it_is_painted_in_one_piece():
     assert gap.max() < 12
 
 
-def filmed(targets_m, true_pose=None):
+def filmed(targets_m):
     clock = SteppedClock()
     vehicle = Piloted(Route.start(0, 0, 30, yaw_deg=90).fly(80, 0, 8), clock)
-    camera = RenderedCamera(vehicle, clock, np.array(targets_m), 3, true_pose)
+    camera = RenderedCamera(vehicle, clock, np.array(targets_m), 3)
     for _ in range(3):
         picture = camera.newest()
         clock.sleep(0.25)
@@ -38,14 +38,8 @@ def figure_px(with_it, without):
     return np.argwhere(cv2.absdiff(with_it, without).max(axis=2) > 20).mean(axis=0)[::-1]
 
 
-def test_a_figure_shows_where_the_true_pose_puts_it_within_the_errors_of_a_real_drone():
+def test_a_figure_shows_where_the_telemetry_puts_it_within_the_errors_of_a_real_drone():
     # Heading east from 30 m, a metre is 27 pixels, east is up and north is left. The shutter fell at 1.6 m.
     x, y = figure_px(filmed([(7.6, 9.0)]), filmed([(7.6, 40.0)]))
     assert 1 < math.dist((x, y), (400 - 240, 300 - 160)) < 3 * 27
     assert np.array_equal(filmed([(7.6, 9.0)]), filmed([(7.6, 9.0)]))
-
-    def elsewhere():
-        return np.array([200.0, 0, 30]), 0.0
-
-    x, y = figure_px(filmed([(206, 3)], elsewhere), filmed([(206, 40)], elsewhere))
-    assert math.dist((x, y), (400 + 160, 300 - 80)) < 3 * 27

@@ -1,10 +1,7 @@
 """A camera that renders what a vehicle would see, for flights through the whole picture pipeline."""
 
 import math
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -35,8 +32,7 @@ TREES_A_HECTARE, WOODED_M, CLEARING_M = 1.5, 500.0, 12.0
 class RenderedCamera:
     """Looks straight down from a steadied mount, at figures that lie at (n, 2) `targets_m`.
 
-    `true_pose` gives the position and the heading in degrees; without it, the telemetry is taken for the truth.
-    Either way the pictures are a little off, by errors of GPS, compass, gimbal and delay that nobody is told.
+    The pictures are a little off from the telemetry, by errors of GPS, compass, gimbal and delay that nobody is told.
     """
 
     optics = Optics(math.degrees(2 * math.atan(LENS.width / 2 / LENS.fx)), "down", STATED_DELAY_S)
@@ -49,10 +45,9 @@ class RenderedCamera:
         clock: Clock,
         targets_m: NDArray,
         seed: int,
-        true_pose: Callable[[], tuple[NDArray, float]] | None = None,
         terrain: Terrain | None = None,
     ) -> None:
-        self._vehicle, self._clock, self._true_pose = vehicle, clock, true_pose
+        self._vehicle, self._clock = vehicle, clock
         self._landscape = Landscape(_scene(targets_m, seed), terrain or Terrain.flat())
         # Drones share the ground, but not their errors.
         self._rng = np.random.default_rng([seed, 6, *(np.round(vehicle.home_m).astype(int) % 2**20)])
@@ -60,24 +55,17 @@ class RenderedCamera:
         self._bias_m = ERRORS.gps_bias_m * np.array([math.sin(bearing), math.cos(bearing), 0.0])
         self._bias_deg = ERRORS.heading_bias_deg * self._rng.choice((-1, 1))
         self._drift = self._rng.standard_normal(3)
-        self._truths: deque[Telemetry] = deque(maxlen=400)
         self._newest: Picture | None = None
         self._desk = Desk(clock)  # over a real vehicle, painting must not stall the loop
         self._begun_s = -math.inf
 
     def newest(self) -> Picture | None:
-        now_s, history = self._clock.now(), self._vehicle.history()
-        if self._true_pose and history:
-            position_m, heading_deg = self._true_pose()
-            truth = replace(
-                history[-1], time_s=now_s, position_m=np.array(position_m), heading_deg=heading_deg
-            )
-            self._truths.append(truth)
+        now_s = self._clock.now()
         self._desk.collect()
         if now_s - self._begun_s > 0.99 * INTERVAL_S and self._desk.is_turn_of(self):
             shutter_s = now_s - DELAY_S - JITTER_S * self._rng.standard_normal()
             with suppress(PhotoError):
-                state = state_at(self._truths if self._true_pose else history, shutter_s)
+                state = state_at(self._vehicle.history(), shutter_s)
                 self._begun_s = now_s
                 self._desk.run(partial(self._render, state), self._deliver)
         return self._newest

@@ -81,9 +81,7 @@ def _rendered(world: World, fleet: Fleet) -> Sequence["FrameSource"]:
     from skysift.sim.camera import RenderedCamera
 
     targets_m, terrain = GRID.centres_m(world.targets), fleet.guard.terrain
-    return [
-        RenderedCamera(each, fleet.clock, targets_m, world.seed, terrain=terrain) for each in fleet.vehicles
-    ]
+    return [RenderedCamera(each, fleet.clock, targets_m, world.seed, terrain) for each in fleet.vehicles]
 
 
 def _cameras(request: FlyRequest, fleet: Fleet, planned: bool, stack: ExitStack) -> Sequence["FrameSource"]:
