@@ -24,13 +24,13 @@ _PROGRAM = (
     "from skysift.processes import serve; serve(sys.argv[1])"
 )
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
-ONE_THREAD = dict.fromkeys(_THREAD_LIMITS, "1")
+_ONE_THREAD = dict.fromkeys(_THREAD_LIMITS, "1")
 
 
 class _Child:
     def __init__(self, preparation: str) -> None:
         line, pipe = [sys.executable, "-P", "-c", _PROGRAM, preparation, *sys.path], subprocess.PIPE
-        self._process = subprocess.Popen(line, stdin=pipe, stdout=pipe, env=os.environ | ONE_THREAD)
+        self._process = subprocess.Popen(line, stdin=pipe, stdout=pipe, env=os.environ | _ONE_THREAD)
         self._work: object = None  # that it was sent last, and still has
         self._sending, self._receiver = threading.Lock(), ThreadPoolExecutor(1)
         self._prepared = self._receiver.submit(self._receive)

@@ -20,7 +20,7 @@ from drawn import (
 )
 
 from skysift import Search
-from skysift.crew import ALONE
+from skysift.crew import ALONE, Crew
 from skysift.errors import InputError
 from skysift.search.correcting import Amendment, correct_flight
 from skysift.search.frames.intake import Corrections
@@ -120,6 +120,25 @@ def test_a_stored_flight_is_corrected_without_its_photos(tmp_path):
         correct_flight(search.store, 1, Amendment(raise_m=-4, turn_deg=180), ALONE)
         assert np.abs(located_m(search, truth, (8, 8)) - (8, 8)).max() < 0.5
         assert candidate_at(truth, search.assess()).alert
+
+
+def test_a_review_goes_on_during_a_correction_and_a_stopped_one_is_not_added_twice(search):
+    first, before = search.assess().candidates[0], search.frames[1].tags.height_m
+
+    def review_then_stop(stage, done, total):
+        if stage == "Finding canopy":
+            raise KeyboardInterrupt
+        if (stage, done) == ("Matching overlaps", 1):
+            with Search.open(search.folder) as other:
+                other.store.query("PRAGMA busy_timeout = 0")  # a wait would be an error
+                other.give_verdict([first.id], "dismissed")
+
+    with pytest.raises(KeyboardInterrupt):
+        correct_flight(search.store, 1, Amendment(raise_m=1), Crew(1, review_then_stop))
+    with pytest.raises(InputError, match="stored already"):
+        correct_flight(search.store, 1, Amendment(raise_m=1), ALONE)
+    assert search.assess().candidates.get(first.id).verdict == "dismissed"
+    assert search.frames[1].tags.height_m == before + 1
 
 
 def test_an_oblique_view_earns_nothing_from_the_sky_or_the_far_distance(tmp_path):

@@ -10,7 +10,7 @@ from skysift.search.finishing import TOO_LITTLE, finish, keep_ground, settle_fli
 from skysift.search.frames.intake import HIGHEST_M, Corrections
 from skysift.search.frames.shelf import correct_frame
 from skysift.search.frames.surveys import Elevation, keep_survey
-from skysift.search.stored.records import Frame, Ground, Settings, Survey
+from skysift.search.stored.records import Evidence, Frame, Ground, Settings, Survey, Unplaced
 from skysift.search.stored.store import Store
 
 
@@ -50,6 +50,12 @@ def correct_flight(store: Store, flight: int | None, amendment: Amendment, crew:
         if flight not in flights:
             raise InputError(
                 f"{store.folder} has the flights {', '.join(map(str, flights))}; name one with --flight."
+            )
+        finished = flight in (*store.numbers(Evidence), *store.numbers(Unplaced))
+        if not finished and (amendment.raise_m or amendment.turn_deg):  # or they might be added twice
+            raise InputError(
+                f"Flight {flight} is unfinished. If a correction of it was stopped, that is stored already. "
+                f"Finish it with `skysift update {store.folder}`, and look before you raise or turn it."
             )
         old = {number: store.get(Frame, number) for number in flights[flight]}
         new = {number: amendment.apply(frame) for number, frame in old.items()}

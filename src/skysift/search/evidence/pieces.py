@@ -10,7 +10,7 @@ from skysift.geo.grid import Grid
 from skysift.search.evidence.coarsening import MOST_CELLS
 from skysift.search.stored.records import Sighting
 
-MOST_FRAMES, MOST_LOOKS = 800, 12_000_000  # the second counts each cell of each frame
+MOST_FRAMES, MOST_LOOKS = 800, 7_500_000  # the second counts each cell of each frame
 FEWEST_FRAMES = 100  # a piece with fewer is not cut again just for its looks, since a model is fitted to each
 MARGIN_M = (
     20.0  # ground this near to a piece has all its looks too, so that an object on the border is seen whole
