@@ -65,7 +65,7 @@ def test_the_forecast_for_new_ground_agrees_with_the_flights_own_pod(search):
     assessment, cameras_m = outlook.assessment, np.array([(500, y, 35.0) for y in (0, 11, 22)])
     new = chance_from(outlook, cameras_m, np.array([(500.0, 11.0)]))
     assert new == pytest.approx(assessment.pod[assessment.looks == 3].mean(), abs=0.08)
-    assert chance_from(outlook, cameras_m * (1, 1, 3), np.array([(500.0, 11.0)])) < 0.7 * new
+    assert 0.05 < chance_from(outlook, cameras_m * (1, 1, 3), np.array([(500.0, 11.0)])) < 0.7 * new
 
 
 def test_a_test_object_that_was_missed_sends_the_next_flight_lower(search):
@@ -172,6 +172,6 @@ def test_the_gap_between_two_drones_misses_the_best_candidate(search, tmp_path):
 
 
 def test_a_flight_that_would_find_nothing_is_refused(search, tmp_path):
-    with pytest.raises(InputError, match=r"would find nothing\. From 110 m.*Lower --obstacle-height"):
-        plan(tmp_path / "r.kml", search=search.folder, ticks=10, obstacle_m=100)
+    with pytest.raises(InputError, match=r"would find nothing\. From 390 m.*Lower --obstacle-height"):
+        plan(tmp_path / "r.kml", search=search.folder, ticks=10, obstacle_m=380, ceiling_m=400)
     assert not list(tmp_path.glob("r*"))

@@ -47,7 +47,9 @@ class Foresight:
         knots = (
             model.target.mean.x if isinstance(model.target.mean, Curve) else (self.performance.resolution_m,)
         )
-        measured_m = np.clip(resolution_m, knots[0], knots[-1])
+        # A scan ends its curve at nothing, for views that no figure vouches for. The next one plants its own.
+        fades = len(knots) > 1 and model.shift_at(np.array(knots[-1])) < 1e-6
+        measured_m = np.clip(resolution_m, knots[0], knots[-2 if fades else -1])
         kept = detail(self.target, self.thermal, resolution_m) / detail(self.target, self.thermal, measured_m)
         return np.maximum(model.shift_at(measured_m) * kept, 1e-9)
 
