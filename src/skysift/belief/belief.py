@@ -83,9 +83,8 @@ class Belief:
         self._log = LookLog(self._size, float(model.shift_at(0.0)), model.merge_m)
         self._sources: dict[Hashable, int] = {}
         self._latest_source: Hashable = 0
-        self._kept: dict[
-            tuple[_PerCell, Hypothesis | None], tuple[int, NDArray]
-        ] = {}  # each as of some frame
+        # Each as of some frame.
+        self._kept: dict[tuple[_PerCell, Hypothesis | None], tuple[int, NDArray]] = {}
         self._groups: list[Group] = []  # these two last until the next frame
         self._odds_given: dict[Hypothesis, NDArray] = {}
 
@@ -248,14 +247,13 @@ class Belief:
                 for source, number in self._sources.items()
             ]
             for members in grouped(sources):
-                log_ratios = np.array([self._read(self._rule.fuse, h) for h in hypotheses_of(members)])
-                earlier = folded([group.weighed_log_ratio for group in groups] or [np.zeros(self._size)])
+                rows = [self._read(self._rule.fuse, hypothesis) for hypothesis in hypotheses_of(members)]
+                log_ratios = np.array(rows) if len(rows) > 1 else rows[0][None]  # spares a map's copy
+                earlier = folded([group.weighed_log_ratio for group in groups] or [np.zeros(1)])
                 groups.append(Group.weigh(members, log_ratios, self._occupancy, earlier))
             in_use = {None, *(hypothesis for group in groups for hypothesis in group.hypotheses)}
-            self._groups, self._kept = (
-                groups,
-                {key: kept for key, kept in self._kept.items() if key[1] in in_use},
-            )
+            self._kept = {key: kept for key, kept in self._kept.items() if key[1] in in_use}
+            self._groups = groups
         return self._groups
 
     def _read(

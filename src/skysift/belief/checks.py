@@ -11,7 +11,7 @@ from skysift.errors import InputError
 def numbers(value: ArrayLike, name: str, shape: tuple[int | None, ...]) -> NDArray:
     """Return `value` as finite floats of the given shape, in which None stands for any length."""
     array = floats(value, name, shape)
-    if not (all(map(math.isfinite, array.flat)) if array.size <= 3 else np.isfinite(array).all()):
+    if not (all(map(math.isfinite, array.ravel().tolist())) if array.size <= 3 else np.isfinite(array).all()):
         raise InputError(f"{name} must be finite; got {array[~np.isfinite(array)].flat[0]}.")
     return array
 

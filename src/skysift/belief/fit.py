@@ -62,9 +62,8 @@ def fit_process(
     sample = _sample(positions_m, frame, cell, scores, scale, most_cells)
     if not np.ptp(sample.scores):
         return _process(float(sample.scores[0]), 1.0, np.log([*_USUAL_SHARES, *[_USUAL_LENGTH_M] * 3]))
-    robust = (
-        robust and _deviation(sample.scores) > 0
-    )  # if most scores are equal, the rest are all there is to fit
+    # If most scores are equal, the rest are all there is to fit.
+    robust = robust and _deviation(sample.scores) > 0
     if robust:
         middle, reach = np.median(sample.scores), max(_WILD_VARIANCES) ** 0.5 * _deviation(sample.scores)
         sample = replace(sample, scores=sample.scores.clip(middle - reach, middle + reach))
@@ -171,9 +170,8 @@ def _tame_cells(sample: _Sample) -> NDArray:
     usual = _process(0.0, 1.0, np.log([0.5, 0.25, 0.25, *[_USUAL_LENGTH_M] * 3]))
     precision, weighted = quadratic_forms(looks, [usual], [ONES, RESIDUAL]).product[:, looks.count > 0]
     level = weighted / np.sqrt(precision)
-    limit = (
-        3.3 * _deviation(level) if len(level) >= 50 else 0
-    )  # a few cells give no sure measure of the spread
+    # A few cells give no sure measure of the spread.
+    limit = 3.3 * _deviation(level) if len(level) >= 50 else 0
     return np.abs(level - np.median(level)) <= (limit or np.inf)
 
 

@@ -41,10 +41,8 @@ def against_clutter(log_ratios: NDArray, cells_seen: float, room: float, targets
         return log_ratios - excess + np.log1p(excess / 2)
 
     counted = np.clip(np.argsort(np.argsort(-log_ratios)) + 1 - targets, 0, 1)
-    low, high = (
-        -np.log(2 * max(cells_seen, 1.0)),
-        5.0,
-    )  # a clean flight does not prove that clutter never occurs
+    # A clean flight does not prove that clutter never occurs.
+    low, high = -np.log(2 * max(cells_seen, 1.0)), 5.0
     for _ in range(30):
         middle = (low + high) / 2
         low, high = (middle, high) if counted @ np.exp(lowered(middle)) > room else (low, middle)

@@ -1,10 +1,10 @@
 """Checking a frame's cells and scores in one pass. Apart from `checks`, so that priors do without Numba."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
 from skysift.belief.checks import floats, numbers, on_grid
+from skysift.belief.lanes import kernel
 from skysift.errors import InputError
 
 _LARGEST_SCORE = 1e30  # looks are kept as float32
@@ -27,7 +27,7 @@ def in_order(
     return cells, scores, np.take(scale, order) if np.ndim(scale) else scale
 
 
-@njit(cache=True)
+@kernel
 def _sound(cells: NDArray, size: int, scores: NDArray) -> bool:
     """Whether the cells ascend within the grid and the scores can be kept, in one pass over both."""
     sound = cells[0] >= 0 and cells[-1] < size and abs(scores[0]) < _LARGEST_SCORE

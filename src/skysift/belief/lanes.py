@@ -3,15 +3,20 @@
 Numba vectorises only innermost loops, and the loops of a triangular solve are too short for that to pay.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+from numpy.typing import DTypeLike, NDArray
 
 LANES = 8
+# Kernels that allocate nothing do without reference counts. Both options shorten the first run's compiling.
+kernel = njit(cache=True, no_cfunc_wrapper=True, _nrt=False)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _Typed = tuple[Any, Callable[..., Any]]  # a signature, and what writes its code
 
@@ -22,6 +27,13 @@ class _Lanes(types.Type):
 
 _lanes = _Lanes("skysift_lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def aligned(kind: DTypeLike, *shape: int, make: Callable[..., NDArray] = np.zeros) -> NDArray:
+    """Return an array that starts on a cache line. A vector that straddles two is slow to store and load again."""
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    room = make(size + 64, np.uint8)
+    return np.ndarray(shape, kind, room, -room.ctypes.data % 64)
 
 
 def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -74,6 +86,4 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> _Typed:
 
 @intrinsic
 def count_bits(_: Any, word: Any) -> _Typed:
-    return types.int64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(
-        arguments[0]
-    )
+    return types.int64(types.uint64), lambda context, builder, signature, words: builder.ctpop(*words)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from skysift.belief.lanes import LANES, load, store
+from skysift.belief.lanes import LANES, kernel
 from skysift.belief.looks import Looks
 
 _BATCH_ROWS = 16384  # read back at a time: few enough to stay in the processor's cache
 _CHAINS = 64  # followed in step
 _KEPT = np.float32  # half the memory of float64, and still far finer than any score
+_BLOCK = np.dtype((np.void, 8 * LANES))  # its values as one item, which NumPy moves faster than a row
 _FIRST_ROOM = 2**21  # rows. Untouched room costs no memory, and growing is a copy
 
 
@@ -26,7 +26,7 @@ class LookLog:
         """`shift` stands for every look's, unless looks bring their own. Views within `merge_m` become one."""
         blocks = -(-cells // LANES)
         self.cells, self.merge_m, self.frames = cells, merge_m, 0
-        self._shift = np.full(LANES, shift)
+        self._shifts = np.broadcast_to(np.full(LANES, shift), (2**31, LANES))
         self._blocks = np.zeros((blocks, 3), np.int32)  # latest row, count of rows, last frame counted from 1
         self._stretches = np.empty((0, 2), np.int64)  # scratch
         self._rows = np.empty((0, 3), np.int32)  # the block's row before this one, the view, the mask
@@ -80,15 +80,16 @@ class LookLog:
             cells, view, view < known, self.frames, self._row_count, self._rows, self._blocks, stretches
         )
         for name, values in columns.items():
-            _accumulate(self._columns[name], stretches, count, values, name == "peak")
+            _accumulate(self._columns[name].ravel(), stretches, count, values, name == "peak")
 
     def update(self, values: NDArray, since_frames: int, compute: Callable[[Looks], NDArray]) -> None:
         """Recompute (..., blocks, LANES) values for the blocks seen since that many frames."""
         blocks = np.flatnonzero(self.last_frame > since_frames)
-        # In the order of their latest rows, blocks that share their views come together.
-        blocks = np.sort(self._blocks[blocks, 0].astype(np.int64) << 32 | blocks) & 0xFFFFFFFF
+        # In the order of their last frames, blocks that share their views come together. 16 bits sort fastest.
+        blocks = blocks[np.argsort(self.last_frame[blocks].astype(np.uint16), kind="stable")]
+        whole = values.view(_BLOCK)[..., 0]
         for part, looks in self.batches(blocks):
-            values[..., blocks[part], :] = compute(looks).reshape(*values.shape[:-2], -1, LANES)
+            whole[..., blocks[part]] = np.ascontiguousarray(compute(looks), float).view(_BLOCK)
 
     def zeros(self, *rows: int) -> NDArray:
         """Return values for `update` to fill."""
@@ -100,22 +101,20 @@ class LookLog:
 
     def batches(self, blocks: NDArray) -> Iterator[tuple[slice, Looks]]:
         """Yield consecutive parts of `blocks`, each with its looks."""
-        latest, start = self._blocks[blocks, 0], np.append(0, np.cumsum(self._blocks[blocks, 1]))
+        latest, start = self._blocks[:, 0][blocks], np.append(0, np.cumsum(self._blocks[:, 1][blocks]))
         cuts = np.searchsorted(start, np.arange(_BATCH_ROWS, start[-1], _BATCH_ROWS))
         positions_m = np.ascontiguousarray(self.positions_m)
         for low, high in pairwise(sorted({0, *cuts.tolist(), len(blocks)})):
             own = start[low : high + 1] - start[low]
-            row, view, mask = (np.empty(own[-1], kind) for kind in (np.uint32, np.int32, np.uint8))
+            row, view, mask = (np.empty(own[-1], kind) for kind in (np.intp, np.int32, np.uint8))
             _follow(latest[low:high], own, self._rows, row, view, mask)
-            columns = {
-                name: _gather(column, row, np.empty((len(row), LANES)))
-                for name, column in self._columns.items()
-            }
+            columns = {name: column.take(row, axis=0) for name, column in self._columns.items()}
+            columns |= {name: columns[name].astype(float) for name in columns.keys() - {"residual"}}
             if "frames" in columns:
                 for name in columns.keys() & {"residual", "shift"}:
                     columns[name] /= np.maximum(columns["frames"], 1)
             if "shift" not in columns:
-                columns["shift"] = np.broadcast_to(self._shift, (len(row), LANES))
+                columns["shift"] = self._shifts[: len(row)]
             yield slice(low, high), Looks(positions_m, own, view, mask, **columns)
 
     def _start_merging(self) -> None:
@@ -133,8 +132,8 @@ class LookLog:
             if near is not None:
                 return near
         view = self._view_count
-        self._views = views = _with_room(self._views, view, view + 1)
-        views[view, :3], views[view, 3], views[view, 4] = position_m, height_m, source
+        self._views = _with_room(self._views, view, view + 1)
+        self._views[view] = *position_m.tolist(), height_m, source
         self._view_count += 1
         return view
 
@@ -154,7 +153,7 @@ def _with_room(array: NDArray, used: int, needed: int) -> NDArray:
     return larger
 
 
-@njit(cache=True)
+@kernel
 def _link(
     cells: NDArray,
     view: int,
@@ -170,37 +169,42 @@ def _link(
     Fills in the stretches: where in a flat column consecutive values go, and the index of the first. Returns the
     counts of rows and of stretches.
     """
-    i, count, end = 0, 0, -1
+    i, count, end, run = 0, 0, -1, 1
     while i < len(cells):
-        first = cells[np.uint64(i)]
-        block, lane = np.uint64(first) // np.uint64(LANES), first & (LANES - 1)
-        length = min(LANES - lane, len(cells) - i)
-        while cells[np.uint64(i + length - 1)] != first + length - 1:
-            length -= 1
-        latest = row = blocks[block, 0] if blocks[block, 1] else -1
-        if merge or blocks[block, 2] == frame:
-            while row >= 0 and rows[row, 1] != view:
-                row = rows[row, 0]
-        else:
-            row = -1
-        mask = ((1 << length) - 1) << lane
-        if row < 0:
-            row, size, new = size, size + 1, np.uint64(size)
-            rows[new, 0], rows[new, 1], rows[new, 2] = latest, view, mask
-            blocks[block, 0], blocks[block, 1] = row, blocks[block, 1] + 1
-        else:
-            rows[row, 2] |= mask
-        blocks[block, 2] = frame
-        place = row * LANES + lane
-        stretches[np.uint64(count), 0], stretches[np.uint64(count), 1] = place, i
-        count, end, i = count + (place != end), place + length, i + length
+        # A run of consecutive cells is mostly about as long as the one before.
+        first, run = cells[np.uint64(i)], min(run, len(cells) - i)
+        while cells[np.uint64(i + run - 1)] != first + run - 1:
+            run -= 1
+        while i + run < len(cells) and cells[np.uint64(i + run)] == first + run:
+            run += 1
+        lane, left = first & (LANES - 1), run
+        for block in range(np.uint64(first // LANES), np.uint64((first + run - 1) // LANES + 1)):
+            length = min(LANES - lane, left)
+            latest = row = blocks[block, 0] if blocks[block, 1] else -1
+            if merge or blocks[block, 2] == frame:
+                while row >= 0 and rows[row, 1] != view:
+                    row = rows[row, 0]
+            else:
+                row = -1
+            mask = ((1 << length) - 1) << lane
+            if row < 0:
+                row, size, new = size, size + 1, np.uint64(size)
+                rows[new, 0], rows[new, 1], rows[new, 2] = latest, view, mask
+                blocks[block, 0], blocks[block, 1] = row, blocks[block, 1] + 1
+            else:
+                rows[row, 2] |= mask
+            blocks[block, 2] = frame
+            place = row * LANES + lane
+            if place != end:
+                stretches[np.uint64(count), 0], stretches[np.uint64(count), 1] = place, i
+                count += 1
+            end, i, left, lane = place + length, i + length, left - length, 0
     stretches[count, 1] = i
     return size, count
 
 
-@njit(cache=True)
-def _accumulate(column: NDArray, stretches: NDArray, count: int, values: NDArray, greatest: bool) -> None:
-    flat = column.reshape(-1)
+@kernel
+def _accumulate(flat: NDArray, stretches: NDArray, count: int, values: NDArray, greatest: bool) -> None:
     for stretch in range(count):
         place, first = np.uint64(stretches[stretch, 0]), np.uint64(stretches[stretch, 1])
         for i in range(np.uint64(stretches[stretch + 1, 1]) - first):
@@ -208,7 +212,7 @@ def _accumulate(column: NDArray, stretches: NDArray, count: int, values: NDArray
             flat[place + i] = max(old, new) if greatest else old + new
 
 
-@njit(cache=True)
+@kernel
 def _follow(
     latest: NDArray, start: NDArray, rows: NDArray, row: NDArray, view: NDArray, mask: NDArray
 ) -> None:
@@ -226,11 +230,3 @@ def _follow(
                 if place >= start[block]:
                     i, at = np.uint64(place), np.uint32(latest[block])
                     row[i], latest[block], view[i], mask[i] = at, rows[at, 0], rows[at, 1], rows[at, 2]
-
-
-@njit(cache=True)
-def _gather(column: NDArray, row: NDArray, out: NDArray) -> NDArray:
-    """`column[row]`, without NumPy's call for each row."""
-    for i in range(len(row)):
-        store(out, i, load(column, row[i]), 255)
-    return out

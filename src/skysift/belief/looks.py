@@ -21,12 +21,10 @@ class Looks:
     start: NDArray  # (blocks + 1,)
     view: NDArray  # (rows,) int32, each at most once in a block
     mask: NDArray  # (rows,) uint8 with a bit set for each lane that the view saw
-    residual: NDArray  # (rows, LANES) the score less the empty class's mean
+    residual: NDArray  # (rows, LANES) float32: the score less the empty class's mean
     shift: NDArray  # (rows, LANES) the target class's mean less the empty class's
     frames: NDArray | None = None  # (rows, LANES) how many frames were merged into the look
-    peak: NDArray | None = (
-        None  # (rows, LANES) the greatest residual among those frames, or 0 if that is more
-    )
+    peak: NDArray | None = None  # (rows, LANES) the greatest residual among those frames, and at least 0
     evidence: NDArray | None = None  # (rows, LANES) a baseline's log ratios, summed over those frames
 
     @classmethod
@@ -48,7 +46,9 @@ class Looks:
         first = np.flatnonzero(np.diff(block, prepend=-1))
         mask = np.packbits(seen > 0, bitorder="little")
         start = np.append(first, len(keys))
-        return block[first], cls(positions_m, start, view.astype(np.int32), mask, residuals, shifts)
+        return block[first], cls(
+            positions_m, start, view.astype(np.int32), mask, residuals.astype(np.float32), shifts
+        )
 
     @cached_property
     def seen(self) -> NDArray:
@@ -69,10 +69,8 @@ class Looks:
         """Return the same cells with only the rows that the (rows,) mask keeps."""
         if keep.all():
             return self
-        rows, columns = (
-            np.flatnonzero(keep),
-            {field.name: getattr(self, field.name) for field in fields(self)[2:]},
-        )
+        rows = np.flatnonzero(keep)
+        columns = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
         kept = {name: column.take(rows, axis=0) for name, column in columns.items() if column is not None}
         return replace(self, start=np.searchsorted(rows, self.start), **kept)
 

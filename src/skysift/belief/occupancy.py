@@ -47,9 +47,8 @@ class OneSubject:
         relative = np.exp(mass - mass[top])
         with np.errstate(divide="ignore"):
             others = mass[top] + np.log(relative.sum() - relative)
-        others[top] = log_sum(
-            np.delete(mass, top)
-        )  # the subtraction loses it once the top cell is near certain
+        # The subtraction loses the others once the top cell is near certain.
+        others[top] = log_sum(np.delete(mass, top))
         return (mass - others)[:-1]
 
     def rest_of_world(self, log_ratio: NDArray) -> float:

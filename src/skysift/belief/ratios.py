@@ -12,9 +12,7 @@ from skysift.belief.model import ObservationModel
 from skysift.belief.whiten import RESIDUAL, SHIFT, TARGET_RESIDUAL, quadratic_forms
 
 _HOVER_SHARE = 10  # however long a hover lasts, its best frame counts as at least one frame in this many
-_SEPARATE_CHANCES = (
-    0.25  # clutter mostly persists, so n looks give it n to this power of chances to stand out
-)
+_SEPARATE_CHANCES = 0.25  # clutter mostly persists: n looks give it n to this power of chances to stand out
 
 
 def gaussian_log_ratio(residual: NDArray, shift: NDArray | float, model: ObservationModel) -> NDArray:
@@ -77,6 +75,7 @@ def correlated_log_ratio(looks: Looks, model: ObservationModel) -> NDArray:
 
 
 def _single_log_ratio(residual: NDArray, shift: NDArray, model: ObservationModel) -> NDArray:
+    residual = residual.astype(float, copy=False)
     if model.robust:
         return level_log_ratio(residual, 1 / (model.empty.variance + model.empty.noise), shift, model)
     return gaussian_log_ratio(residual, shift, model)

@@ -11,6 +11,7 @@ unsigned where they can be, which spares Numba its check for negative ones.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from numpy import uint32 as u32
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from skysift.belief.lanes import LANES, count_bits, load, multiply_add, store
+from skysift.belief.lanes import LANES, aligned, count_bits, load, multiply_add, store
 from skysift.belief.looks import Looks
 from skysift.belief.model import ScoreProcess
 
@@ -32,6 +33,9 @@ _PANEL = 32  # rows of a factor worked on together, which stay in the cache howe
 _LEVELS = 12  # the smaller half is taken first, so splits nest no deeper than log2 of the cells in a tile
 _FADED, _STEPS = 40.0, 64
 _DECAYS = np.exp(-np.arange(_FADED * _STEPS + 1) / _STEPS)
+
+_compiled = partial(njit, fastmath=True, error_model="numpy", no_cfunc_wrapper=True)
+_inlined = _compiled(forceinline=True, no_cpython_wrapper=True, _nrt=False)  # by LLVM: Numba is slower at it
 
 
 class Forms(NamedTuple):
@@ -49,13 +53,15 @@ def quadratic_forms(
         [(*(1 / max(m, 1e-100) for m in p.length_m), p.persistent, p.variance, p.noise) for p in processes]
     )
     shift = looks.shift if looks.shift.strides[0] and looks.shift.size else looks.shift[:1].copy()
-    forms = np.zeros((len(vectors) + len(processes), (len(looks.start) - 1) * LANES))
+    blocks, deepest = len(looks.start) - 1, int((looks.start[1:] - looks.start[:-1]).max(initial=0))
+    forms = aligned(float, len(vectors) + len(processes), blocks * LANES)
+    white = aligned(float, min(blocks, _TILE) * ((len(vectors) + 1) // 2) * 4 * deepest, LANES, make=np.empty)
     arguments = looks.positions_m, looks.start, looks.view, looks.mask, looks.residual, shift
-    _whiten(*arguments, kernels, np.array(vectors), forms.reshape(-1, LANES))
+    _whiten(*arguments, kernels, np.array(vectors), white, forms.reshape(-1, LANES))
     return Forms(forms[: len(vectors)], forms[len(vectors) :])
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@_compiled(cache=True, nogil=True)
 def _whiten(
     positions: NDArray,
     start: NDArray,
@@ -65,6 +71,7 @@ def _whiten(
     shift: NDArray,
     kernels: NDArray,
     vectors: NDArray,
+    white: NDArray,
     forms: NDArray,
 ) -> None:
     blocks, pairs = len(start) - 1, (len(vectors) + 1) // 2
@@ -83,12 +90,12 @@ def _whiten(
             if member_of[u32(view[row])] < 0:
                 member_of[view[row]], view_of[members] = members, view[row]
                 members += 1
-        seen, row_of = np.zeros((members, _WORDS), np.uint64), np.empty((_TILE, members), np.int32)
-        seen_masks, left, points = (
-            seen.view(np.uint8),
-            np.empty((_LEVELS, members), np.int32),
-            np.empty((members, 3)),
-        )
+        seen, row_of = np.empty((members, _WORDS), np.uint64), np.empty((_TILE, members), np.int32)
+        seen_masks, points = seen.view(np.uint8), np.empty((members, 3))
+        left = np.empty((_LEVELS, members), np.int32)
+        for member in range(members):
+            for word in range(_WORDS):
+                seen[member, word] = 0
         for block in range(width):
             for row in range(u64(start[first + block]), u64(start[first + block + 1])):
                 own = u32(member_of[u32(view[row])])
@@ -102,9 +109,9 @@ def _whiten(
             for axis in range(3):
                 points[member, axis] = positions[view_of[member], axis]
         factor, logs = np.empty((members, 2 * deepest)), np.empty((deepest + 1, 2))
-        path, white = np.empty(members + 1, np.int32), np.empty((width * pairs * 4 * deepest, LANES))
+        path = np.empty(members + 1, np.int32)
         logs[0, 0] = logs[0, 1] = 0.0
-        level, depths[0], sizes[0] = 0 if members else -1, 0, members
+        level, depths[0], sizes[0] = np.int64(members > 0) - 1, 0, members
         while level >= 0:
             done = np.int64(depths[level])
             common, kept, splitter, flip = _sort_views(sets, seen, left, path, level, sizes[level], done)
@@ -149,7 +156,7 @@ def _whiten(
             level += 1 if kept else -1
 
 
-@njit(inline="always")
+@_inlined
 def _sort_views(
     sets: NDArray, seen: NDArray, left: NDArray, path: NDArray, level: int, size: int, done: int
 ) -> tuple[int, int, int, u64]:
@@ -174,7 +181,7 @@ def _sort_views(
     return common, kept, best & 0xFFFFFFFF, u64(-(best >> 32 & 1))
 
 
-@njit(inline="always")
+@_inlined
 def _eliminate(
     factor: NDArray,
     logs: NDArray,
@@ -215,7 +222,7 @@ def _eliminate(
                 factor[member, column + one] = b * factor[pivot, column + one]
 
 
-@njit(inline="always")
+@_inlined
 def _decay(x: float) -> float:
     """Return `exp(-x)` to within 1e-15 for x of 0 or more, in a third of the time of a call to the library."""
     x = min(x, _FADED)
@@ -224,7 +231,7 @@ def _decay(x: float) -> float:
     return _DECAYS[u64(step)] * (1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120))))))
 
 
-@njit(inline="always")
+@_inlined
 def _substitute(
     factor: NDArray,
     path: NDArray,
@@ -245,14 +252,8 @@ def _substitute(
     """
     (done, common), (u, v), (own, by_u, by_v) = rows, pair, slots
     one, two, sums = u64(1), u64(2), own + factor.shape[1]
-    u0, u1, u2, v0, v1, v2 = (
-        vectors[u, 0],
-        vectors[u, 1],
-        vectors[u, 2],
-        vectors[v, 0],
-        vectors[v, 1],
-        vectors[v, 2],
-    )
+    u0, u1, u2 = vectors[u, 0], vectors[u, 1], vectors[u, 2]
+    v0, v1, v2 = vectors[v, 0], vectors[v, 1], vectors[v, 2]
     sum_u = sum_v = multiply_add(0.0, 0.0, 0.0)
     if done:
         sum_u, sum_v = load(white, sums + 2 * done - 2), load(white, sums + 2 * done - 1)
