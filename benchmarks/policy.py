@@ -14,11 +14,15 @@ import numpy as np
 from skysift.papers.lu import benchmark, experiments
 from skysift.pomdp import Policy, Problem, read_appl_policy, simulate, solve, write_pomdpx
 from skysift.pomdp.model import READINGS, Model
+from skysift.pomdp.policy import SUCCESS
+from skysift.pomdp.pool import first_pool
 from skysift.pomdp.simulation import Noise
 from skysift.pomdp.space import OUTSIDE
+from skysift.pomdp.sweep import anneal, first_sweep
+from skysift.pomdp.tables import make_scratch, tabulate
 
-PARTS = ("times", "rewards", "either", "large")
-RUNS, LARGE_RUNS = 40_000, 2000
+PARTS = ("times", "success", "either", "large", "long")
+RUNS, LARGE_RUNS, LONG_RUNS = 40_000, 2000, 500
 ODD_WIDTHS = benchmark(modes=1, widths=(1, 3, 3, 5, 5, 7, 7))  # on which SARSOP does well
 # The parts that need SARSOP: a name, the problem, and the seconds that it gets.
 DUELS = {
@@ -27,8 +31,8 @@ DUELS = {
 }
 
 
-def solved(problem: Problem, seconds: float) -> Policy:
-    return solve(problem, seconds, clock=time.process_time)
+def solved(problem: Problem, seconds: float, success: float = SUCCESS) -> Policy:
+    return solve(problem, seconds, success=success, clock=time.process_time)
 
 
 def step_ms(policy: Policy, runs: int) -> np.ndarray:
@@ -131,6 +135,41 @@ def lawnmower_s(model: Model, level: int) -> float:
     return float(min(times))
 
 
+def told_sweep_s(problem: Problem) -> float:
+    """Return the mean time of the best sweeps found by annealing, if they were told the visibility beforehand.
+
+    They have the lawnmowers' other advantages too, and use any height. This suggests a floor, but does not prove one.
+    """
+    (mode,), mean_s = problem.modes, 0.0
+    for visibility_m, chance in zip(mode.visibility_m, mode.visibility_prior, strict=True):
+        known = mode.model_dump() | {"visibility_m": [visibility_m], "visibility_prior": [1]}
+        model, times = Model(problem.changed(modes=[known])), []
+        tables, scratch = tabulate(model), make_scratch(model, first_pool(model))
+        for seed in range(3):
+            sweep = first_sweep(model, 80, seed)
+            times.append(
+                min(anneal(tables, scratch, sweep, spent, 200) for spent in np.linspace(0, 1, 12_000))
+            )
+        mean_s += chance * min(times)
+    return mean_s
+
+
+def long_problem() -> Problem:
+    """The large prior under narrow views and a poor detector, so that a sweep takes hundreds of looks."""
+    rates = {"miss": (0.08, 0.3, 0.55), "false_alarm": (0.003, 0.02, 0.05)}
+    fog = {"visibility_m": (50, np.inf), "visibility_prior": (0.3, 0.7)}
+    return large_problem().changed(
+        cell_m=(20, 20),
+        heights_m=(26, 52, 78),
+        view_cells=(1, 2, 3),
+        speed_m_s=8,
+        climb_m_s=3,
+        modes=[{"name": "only", "seconds": 4} | rates | fog],
+        start=(0, 0, 0),
+        timeout_s=2400,
+    )
+
+
 def large() -> None:
     problem = large_problem()
     policy = solved(problem, 60)
@@ -138,6 +177,7 @@ def large() -> None:
     for level, height_m in enumerate(problem.heights_m):
         if np.isfinite(mean_s := lawnmower_s(policy.model, level)):
             print(f"  ideal lawnmower at {height_m:g} m: {mean_s:.0f} s, {mean_s / ours_s:.2f} times ours")
+    print(f"  ideal sweeps, told the visibility: {told_sweep_s(problem):.1f} s")
 
 
 def main(parts: tuple[str, ...] = PARTS, pomdpsol: Path | None = None, sarsop_s: float | None = None) -> None:
@@ -145,14 +185,16 @@ def main(parts: tuple[str, ...] = PARTS, pomdpsol: Path | None = None, sarsop_s:
     if "times" in parts:
         for moves, modes in product(("grid", "free"), (1, 2)):
             report(f"{moves}, {modes} mode(s)", solved(benchmark(modes, 0.6, moves), 10), 10)
-    if "rewards" in parts:
-        for modes, reward in ((1, 200), (2, 100)):
-            problem = benchmark(modes, 0.6, "free").changed(reward=reward)
-            report(f"free, {modes} mode(s), reward {reward}", solved(problem, 10), 10)
+    if "success" in parts:
+        for modes, success in product((1, 2), (1, 0.997)):
+            policy = solved(benchmark(modes, 0.6, "free"), 10, success)
+            report(f"free, {modes} mode(s), success {success}", policy, 10)
     if "either" in parts:
         either()
     if "large" in parts:
         large()
+    if "long" in parts:
+        report("20 x 20 x 3, narrow views", solved(long_problem(), 10), 10, LONG_RUNS)
     if pomdpsol:
         duels = [duel for part, duel in DUELS.items() if part in parts]
         for name, problem, _ in duels:

@@ -9,7 +9,7 @@ from pomdp.problems import TWO_MODES, benchmark_policy, solved
 from skysift.errors import InputError
 from skysift.papers.lu import benchmark
 from skysift.pomdp import simulate
-from skysift.pomdp.model import Model
+from skysift.pomdp.model import STOP, Model
 from skysift.pomdp.run import Ending, Run
 
 
@@ -99,9 +99,30 @@ def test_a_blank_look_that_was_bad_luck_is_repeated_but_not_for_ever():
             yield model.space.start, 0
 
     run = Run(model, Hover())
-    looks = len(steps_until_stop(run, lambda: (0, 0, 0, 0))) - 1
+    looks = [step == ((3, 3), 6, 0) for step in steps_until_stop(run, lambda: (0, 0, 0, 0))].index(False)
     blank = (1 - 0.825 * 0.4) * (1 - 0.01 * 0.4) ** 3
-    assert blank**looks < 1e-3 < blank ** (looks - 1) and run.ending == Ending.GAVE_UP
+    assert blank**looks < 1e-3 < blank ** (looks - 1)
+
+
+@pytest.mark.parametrize("moves", ["grid", "free"])
+def test_advice_that_circles_emptied_ground_is_overruled_and_the_target_found(moves):
+    problem = benchmark(1, 0.0, moves).changed(start=(0, 0, 0), timeout_s=900)
+    mode = problem.modes[0].model_dump() | {"miss": [0.5] * 7}  # so that each round changes the belief
+    model = Model(problem.changed(modes=[mode]))
+
+    class Circle:
+        def advise(self, belief, point, first):
+            ground = belief.sum(axis=0)
+            if point < 49 and ground[point] > 0.99:
+                yield point, STOP
+            elif point in (0, 1):
+                yield (0 if first else 1 - point), 0
+
+    run = Run(model, Circle())
+    while (step := run.next()).mode is not None:
+        at = (*step.cell, step.level)
+        run.observe([referee.chance_of_one(q, at, (5, 4), False, step.level + 1, 0, 0) for q in range(4)])
+    assert step.cell == (5, 4) and run.ending == Ending.FOUND
 
 
 def test_a_hit_in_certain_fog_is_taken_at_face_value():

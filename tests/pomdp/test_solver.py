@@ -1,4 +1,5 @@
 import math
+from copy import deepcopy
 from functools import cache
 from itertools import count, permutations, product
 from threading import Event
@@ -98,7 +99,7 @@ def test_a_full_pool_keeps_true_bounds(monkeypatch):
 def test_an_uneven_prior_on_a_large_grid_beats_a_lawnmower():
     from benchmarks.policy import large_problem, lawnmower_s
 
-    policy = solved(large_problem(), 250)
+    policy = solved(large_problem(), 150)
     searches = simulate(policy, 40)
     assert searches.success.mean() > 0.9
     assert searches.seconds.mean() < lawnmower_s(policy.model, level=0) / 2
@@ -120,7 +121,7 @@ def test_annealing_finds_the_best_sweep_of_a_strip():
         return arrivals_s @ np.take(problem.prior[0], order)
 
     model = Model(problem)
-    annealed = sweep.first_sweep(model, steps=8, seed=0)
+    annealed = deepcopy(sweep.first_sweep(model, steps=8, seed=0))  # a copy must use its own arrays
     tables, scratch = tabulate(model), make_scratch(model, pool.first_pool(model))
     times_s = [sweep.anneal(tables, scratch, annealed, spent, 500) for spent in np.linspace(0, 1, 20)]
     assert times_s[-1] == pytest.approx(min(map(mean_s, permutations(range(5)))), rel=1e-4)
@@ -130,3 +131,9 @@ def test_annealing_finds_the_best_sweep_of_a_strip():
 def test_a_senseless_deadline_is_refused(seconds):
     with pytest.raises(InputError, match=r"^seconds"):
         solve(NOISY, seconds)
+
+
+@pytest.mark.parametrize("success", [0, 99.8, math.nan])
+def test_a_senseless_success_rate_is_refused(success):
+    with pytest.raises(InputError, match=r"^success"):
+        solve(NOISY, success=success)

@@ -53,6 +53,9 @@ def solve(
     problem_file: ProblemFile,
     output: Output,
     seconds: Annotated[float, Option(help="The time to solve for. Ctrl-C ends it early, and saves.")] = 10.0,
+    success: Annotated[
+        float, Option(help="With free moves, a success rate above this is traded for speed. 1 trades none.")
+    ] = 0.998,
     ignore_visibility: Annotated[
         bool, Option("--ignore-visibility", help="The baseline: assume average rates and independent noise.")
     ] = False,
@@ -60,23 +63,23 @@ def solve(
     as_json: AsJson = False,
 ) -> None:
     """Solve a problem and save its policy."""
-    from skysift.pomdp.policy import check_solving_time
+    from skysift.pomdp.policy import check_solving
     from skysift.pomdp.problem_file import read_problem
 
     problem = read_problem(problem_file)
     if ignore_visibility:
         problem = problem.changed(independent_noise=1)
     _check_output(output, problem_file)
-    check_solving_time(seconds, "--seconds")
+    check_solving(seconds, success, "--")
     warn("Loading the solver. Its first use takes some seconds more, to compile.")
-    from skysift.pomdp import solver, storage
+    from skysift.pomdp import solver, storage, thumb
 
     with _interruption() as cancel, _solving_bar(seconds) as progress:
-        solved = solver.solve(problem, seconds, seed=seed, progress=progress, cancel=cancel)
+        solved = solver.solve(problem, seconds, success=success, seed=seed, progress=progress, cancel=cancel)
     storage.save_policy(solved, output)
     lower, upper = solved.bounds
-    if lower < upper / 2:
-        warn("This policy may often fail. Simulate it, and solve for longer or raise `reward` if it does.")
+    if isinstance(solved.adviser, thumb.RuleOfThumb):
+        warn("The solver's plans were poor, so this policy takes the look with the best chance for its time.")
     if as_json:
         show_json(
             {"policy": str(output), "lower_bound": lower, "upper_bound": upper, "reward": solved.model.reward}

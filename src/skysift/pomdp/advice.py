@@ -19,9 +19,8 @@ class Lookahead:
     def __init__(self, model: Model, tables: Tables, pool: Pool) -> None:
         self.pool = pool
         self._tables, self._scratch, self._lock = tables, make_scratch(model, pool), Lock()
-        next(
-            self.advise(model.prior, model.space.start, True)
-        )  # loads the kernel before the drone waits on it
+        # Loads the kernel before the drone waits on it.
+        next(self.advise(model.prior, model.space.start, True))
 
     def advise(self, belief: NDArray, point: int, first: bool) -> Iterator[Action]:
         scratch, likeliest = self._scratch, int(belief.sum(axis=0).argmax())

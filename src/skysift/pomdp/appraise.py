@@ -139,16 +139,16 @@ def _collect(scratch: Scratch, modes: int) -> None:
             while scratch.branch_of[mode, first] != branch:
                 first += 1
             if first == outcome:
-                lane = best_lane(scratch, branch)
+                lane = best_lane(scratch.best, branch)
                 scratch.value[mode] += scratch.best[0, branch, lane]
                 scratch.successors[mode, first] = int(scratch.best[1, branch, lane]) * PAGE + lane
             scratch.successors[mode, outcome] = scratch.successors[mode, first]
 
 
 @kernel
-def best_lane(scratch: Scratch, branch: int) -> int:
+def best_lane(best: NDArray, branch: int) -> int:
     top = 0
     for lane in range(1, PAGE):
-        if scratch.best[0, branch, lane] > scratch.best[0, branch, top]:
+        if best[0, branch, lane] > best[0, branch, top]:
             top = lane
     return top

@@ -1,13 +1,14 @@
 """The point-based backup: the exact vector of "look there, then follow these plans", and where it is kept."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.pomdp.appraise import appraise
+from skysift.pomdp.bundle import Bundle
 from skysift.pomdp.model import OUTCOMES
-from skysift.pomdp.pool import COMMON, END, Pool, insert, kernel, worth
+from skysift.pomdp.pool import COMMON, END, Pool, entry, insert, kernel, worth
 from skysift.pomdp.simd import PAGE
 from skysift.pomdp.space import ZONES
 from skysift.pomdp.tables import COST, DISCOUNT, FLIGHT, Scratch, Tables, way
@@ -16,7 +17,8 @@ GREEDY, TAKEN = range(2)
 END_POINT, MODE = OUTCOMES, OUTCOMES + 1
 
 
-class Trail(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Trail(Bundle):
     """The steps of one trial. A plan is its successor for each outcome, then END_POINT and MODE."""
 
     belief: NDArray  # (steps + 1, states); the first row is the prior
@@ -40,7 +42,7 @@ def make_trail(tables: Tables, prior: NDArray, steps: int) -> Trail:
     )
 
 
-@kernel
+@entry
 def back_up(
     tables: Tables,
     pool: Pool,
@@ -61,15 +63,17 @@ def back_up(
         if built - flight_s > value:
             value, on_arrival, winner = built - flight_s, built, which
     for outcome in range(OUTCOMES):
-        _touch(pool, plans[winner, outcome], trial)
+        _touch(pool.last_used, plans[winner, outcome], trial)
 
     incumbent, end, newest = trail.incumbent[step], plans[winner, END_POINT], END
     there = way(tables, point, pool.origin[incumbent])
     gain = value - tables.ways[DISCOUNT, there] * worth(pool, incumbent, belief) + tables.ways[COST, there]
     if gain <= least_gain:
-        _touch(pool, incumbent, trial)
+        _touch(pool.last_used, incumbent, trial)
     elif pool.shelf_of[point] == COMMON:
-        newest = insert(pool, COMMON, trail.built[winner], 0.0, tables.looking + end, trial, stale_before)
+        newest = insert(
+            pool, pool.shelf_of[point], trail.built[winner], 0.0, tables.looking + end, trial, stale_before
+        )
     else:
         # The look serves every point that can step to it. Without this, convergence takes many times longer.
         for side in range(tables.neighbours.shape[1]):
@@ -89,8 +93,8 @@ def back_up(
 
 
 @kernel
-def _touch(pool: Pool, vector: int, trial: int) -> None:
-    pool.last_used[vector] = max(pool.last_used[vector], trial)
+def _touch(last_used: NDArray, vector: int, trial: int) -> None:
+    last_used[vector] = max(last_used[vector], trial)
 
 
 @kernel

@@ -38,14 +38,14 @@ def look_ahead(
             if value > stop_value:
                 stop, stop_value = cell, value
 
-    count = 0
+    count = np.int64(0)
     if tables.free or first:
-        count = _offer(scratch, count, point)
+        count = _offer(scratch.candidates, count, point)
     if tables.free:
         count = _propose(tables, pool, scratch, count, hunch, breadth)
     elif not first:
         for step in range(tables.neighbours.shape[1]):
-            count = _offer(scratch, count, tables.neighbours[point, step])
+            count = _offer(scratch.candidates, count, tables.neighbours[point, step])
 
     for index in range(count):
         end = scratch.candidates[index]
@@ -65,33 +65,37 @@ def _propose(tables: Tables, pool: Pool, scratch: Scratch, count: int, hunch: in
     for _ in range(PAGE):
         if 2 * count >= breadth:
             break
-        lane = best_lane(scratch, nothing)
+        lane = best_lane(scratch.best, nothing)
         scratch.best[0, nothing, lane] = -np.inf
-        count = _offer(scratch, count, pool.origin[int(scratch.best[1, nothing, lane]) * PAGE + lane])
+        count = _offer(
+            scratch.candidates, count, pool.origin[int(scratch.best[1, nothing, lane]) * PAGE + lane]
+        )
     proven = count
-    count = _offer(scratch, count, hunch + cells * int(uniform(scratch) * len(tables.worthwhile)))
+    count = _offer(
+        scratch.candidates, count, hunch + cells * int(uniform(scratch.random) * len(tables.worthwhile))
+    )
     for _ in range(breadth - count):
         near = scratch.candidates[
-            min(1, proven - 1) if uniform(scratch) < 0.5 else int(uniform(scratch) * proven)
+            min(1, proven - 1) if uniform(scratch.random) < 0.5 else int(uniform(scratch.random) * proven)
         ]
-        for _ in range(1 + int(3 * uniform(scratch))):
-            step = tables.neighbours[near, int(uniform(scratch) * tables.neighbours.shape[1])]
+        for _ in range(1 + int(3 * uniform(scratch.random))):
+            step = tables.neighbours[near, int(uniform(scratch.random) * tables.neighbours.shape[1])]
             near = near if step < 0 else step
-        count = _offer(scratch, count, near)
+        count = _offer(scratch.candidates, count, near)
     return count
 
 
 @kernel
-def _offer(scratch: Scratch, count: int, point: int) -> int:
+def _offer(candidates: NDArray, count: int, point: int) -> int:
     for index in range(count):
-        if scratch.candidates[index] == point:
+        if candidates[index] == point:
             return count
-    scratch.candidates[count] = point
+    candidates[count] = point
     return count + (point >= 0)
 
 
 @kernel
-def uniform(scratch: Scratch) -> float:
+def uniform(random: NDArray) -> float:
     """Return a number in (0, 1) from Knuth's 64-bit congruential generator. Numba's own has global state."""
-    scratch.random[0] = scratch.random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return ((scratch.random[0] >> np.uint64(12)) + 0.5) / 2.0**52
+    random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return ((random[0] >> np.uint64(12)) + 0.5) / 2.0**52

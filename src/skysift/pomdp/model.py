@@ -61,6 +61,18 @@ class Model:
         hit, false_alarm = np.clip([1 - rates.miss[level], rates.false_alarm[level]], 1e-3, 1 - 1e-3)
         return likelihoods(hit, false_alarm)[outcome, self.space.zone[point]]
 
+    def chance_to_show(self, belief: NDArray, look: Action) -> float:
+        """Return the chance that the target is in the look's view, and its quadrant reads 1."""
+        point, mode = look
+        return float(self.hit[self.space.level[point], mode] @ belief @ (self.space.zone[point] != OUTSIDE))
+
+    def stop_chances(self, belief: NDArray) -> NDArray:
+        """Return for each cell the chance that a stop over it is a success."""
+        ground = belief.sum(axis=0)
+        if self.problem.view_cells[0] == (1, 1):
+            return ground
+        return self.space.in_views(ground[None])[0, : self.space.cells]
+
     def succeeds(self, point: int) -> NDArray:
         """Return for each cell whether a stop at the point finds a target there."""
         return self.found[point] if point < self.space.cells else np.zeros(self.space.cells, bool)

@@ -9,6 +9,8 @@ from skysift.pomdp.model import Model
 from skysift.pomdp.problem import Problem
 from skysift.pomdp.run import Adviser, Run
 
+SUCCESS = 0.998  # by default, a rate above this is traded for speed
+
 
 class Bounds(NamedTuple):
     """The best expected reward that any policy can get from the start lies between these."""
@@ -22,6 +24,7 @@ class Policy:
     model: Model
     adviser: Adviser
     bounds: Bounds
+    sure: float | None = None  # a chance of success at which a run stops, whatever the adviser says
 
     @property
     def problem(self) -> Problem:
@@ -29,10 +32,12 @@ class Policy:
 
     def start(self) -> Run:
         """Begin a search. Runs are independent, and the same readings always lead to the same steps."""
-        return Run(self.model, self.adviser)
+        return Run(self.model, self.adviser, self.sure)
 
 
-def check_solving_time(seconds: float, name: str) -> None:
+def check_solving(seconds: float, success: float, prefix: str = "") -> None:
     """Apart from the solver, so that a command can refuse before that compiles."""
     if not 0 < seconds < math.inf:
-        raise InputError(f"{name}: the time to solve must be above 0 (it is {seconds:g})")
+        raise InputError(f"{prefix}seconds: the time to solve must be above 0 (it is {seconds:g})")
+    if not 0 < success <= 1:
+        raise InputError(f"{prefix}success: must be above 0 and at most 1 (it is {success:g})")

@@ -7,12 +7,14 @@ has a shelf of its own as well, which keeps the scans short. Every vector is the
 so the best of them is a true lower bound at any belief.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from skysift.belief.lanes import aligned
+from skysift.pomdp.bundle import Bundle
 from skysift.pomdp.model import Model
 from skysift.pomdp.simd import PAGE
 
@@ -25,11 +27,12 @@ COMMON_BYTES, COMMON_PAGES = 24 << 20, 400  # a decision scans all of the common
 OWN_SHELF_PAGES = 16  # points get their own shelves if the pool has this many pages for each
 
 # The kernels allocate nothing, so they do without reference counts, which would take most of their time.
-entry = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+entry = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 kernel = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-class Pool(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pool(Bundle):
     """Vector v is in lane `v % PAGE` of page `v // PAGE`. Vector c is "stop over cell c"."""
 
     values: NDArray  # (pages, states, PAGE)
@@ -39,14 +42,6 @@ class Pool(NamedTuple):
     first_page: NDArray  # (shelves,)
     next_page: NDArray  # (pages,)
     pages_used: NDArray  # (1,)
-
-
-def aligned(*shape: int) -> NDArray:
-    """Return float32 zeros that start on a cache line. Memory that is never touched costs nothing."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + 16, np.float32)
-    skip = -room.ctypes.data % 64 // 4
-    return room[skip : skip + size].reshape(shape)
 
 
 def first_pool(model: Model) -> Pool:
@@ -99,7 +94,7 @@ def pool_from_pages(model: Model, values: NDArray, origin: NDArray, shelves: NDA
 
 def _empty_pool(model: Model, pages: int, own_shelves: bool) -> Pool:
     return Pool(
-        values=aligned(pages, model.prior.size, PAGE),
+        values=aligned(np.float32, pages, model.prior.size, PAGE),
         origin=np.zeros(pages * PAGE, np.int32),
         last_used=np.zeros(pages * PAGE, np.int64),
         shelf_of=(1 + np.arange(model.space.points)) * own_shelves,

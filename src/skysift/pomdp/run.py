@@ -1,22 +1,18 @@
-"""One search in progress: the control loop of Lu et al., section II-B, with guards around it."""
+"""One search in progress: the control loop of Lu et al., section II-B."""
 
 import copy
 import math
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skysift.errors import InputError
+from skysift.pomdp.guard import Guard
 from skysift.pomdp.model import STOP, Action, Model
 
-SAME_BELIEF = 1e-3  # in total variation; a look is not repeated on a belief that has moved by less
-# But a miss in a view of the whole grid moves nothing, and is worth another try. So readings less likely than
-# BAD_LUCK excuse a repeat, until all such readings together are less likely than PATIENCE.
-BAD_LUCK, PATIENCE = 0.95, 1e-3
 DOUBT = 1e-6  # the share of belief that an impossible reading gives back to states that were ruled out
 
 
@@ -42,8 +38,9 @@ class Adviser(Protocol):
 class Run:
     """Call `next`, carry the step out, and call `observe` after a look, until a step has no mode."""
 
-    def __init__(self, model: Model, adviser: Adviser) -> None:
-        self._model, self._adviser = model, adviser
+    def __init__(self, model: Model, adviser: Adviser, sure: float | None = None) -> None:
+        """`sure` is for free moves: the run stops as soon as a stop's chance of success reaches it."""
+        self._model, self._adviser, self._sure, self._guard = model, adviser, sure, Guard(model)
         self.belief = model.prior  # (hypotheses, cells); replaced, never changed in place
         self.point = model.space.start
         self.elapsed_s = 0.0  # by the problem's speeds, to the end of the step last given
@@ -51,8 +48,6 @@ class Run:
         self.surprises = 0  # readings that the model calls impossible
         self._action: Action | None = None
         self._surprisal = 0.0  # minus the log of the chance of all readings so far
-        self._belief_at: dict[Action, tuple[NDArray, float]] = {}  # with that, when each look was last chosen
-        self._bad_luck = 1.0  # the chance of all the readings that led back to the same look and belief
 
     @property
     def probability(self) -> NDArray:
@@ -67,7 +62,7 @@ class Run:
     def next(self) -> Step:
         """Return what to do. The answer stays the same until `observe` is called."""
         if self._action is None:
-            self._begin(*self._choose())
+            self._begin(self._choose())
         assert self._action is not None
         space, (point, mode) = self._model.space, self._action
         cell = (int(space.i[point]), int(space.j[point]))
@@ -90,46 +85,17 @@ class Run:
     def fork(self) -> "Run":
         """Return a run that goes on from here by itself."""
         twin = copy.copy(self)
-        twin._belief_at = dict(self._belief_at)
+        twin._guard = self._guard.fork()
         return twin
 
-    def _choose(self) -> tuple[Action, bool]:
-        """Return the best action that does not close a loop, and whether time has run out."""
-        advice = self._adviser.advise(self.belief, self.point, not self._belief_at)
-        action = next(advice, None)
-        if action is None or self._repeats(action):
-            looks = takewhile(lambda action: action[1] != STOP, advice)
-            action = next((look for look in looks if not self._repeats(look)), None) or self._way_out()
-        if self._fits(action):
-            return action, False
-        return self._last_stop(), True
-
-    def _repeats(self, action: Action) -> bool:
-        chance = self._chance_of_no_news(action)
-        return chance is not None and (chance > BAD_LUCK or chance * self._bad_luck < PATIENCE)
-
-    def _chance_of_no_news(self, action: Action) -> float | None:
-        """Return the chance of the readings since this look was last chosen, if they left the belief as it was."""
-        if action not in self._belief_at:
-            return None
-        belief, surprisal = self._belief_at[action]
-        # Near certainty, a small change in probability may still be a large one in the odds.
-        if np.abs(belief - self.belief).sum() > 2 * SAME_BELIEF * self._doubt():
-            return None
-        return math.exp(surprisal - self._surprisal)
-
-    def _doubt(self) -> float:
-        return max(1 - float(self.belief.sum(axis=0).max()), 1e-9)
-
-    def _way_out(self) -> Action:
-        """Make for the likeliest cell, and stop there."""
+    def _choose(self) -> Action:
         model, space = self._model, self._model.space
-        goal = int((model.found @ self.belief.sum(axis=0)).argmax())
-        if model.free or self.point == goal:
-            return goal, STOP
-        # Down first: each blank look moves the goal, and a stop succeeds only at the lowest level.
-        steps = space.steps_from(self.point)[::-1]
-        return int(steps[space.steps_between(steps, goal).argmin()]), int(model.look_s.argmin())
+        if self._sure and (chances := model.stop_chances(self.belief)).max() >= self._sure:
+            cells = np.flatnonzero(chances >= self._sure)
+            worth = model.reward * chances[cells] - space.flight_s[space.pair(self.point, cells)]
+            return int(cells[worth.argmax()]), STOP
+        advice = self._adviser.advise(self.belief, self.point, self.elapsed_s == 0)
+        return self._guard.choose(advice, self.belief, self._surprisal, self.point)
 
     def _fits(self, action: Action) -> bool:
         return self.elapsed_s + self._model.seconds(self.point, action) <= self._model.problem.timeout_s
@@ -138,14 +104,14 @@ class Run:
         """Stop over the likeliest cell that there is still time to reach, or else here."""
         if not self._model.free:
             return self.point, STOP
-        cells = np.argsort(-self._model.found.astype(float) @ self.belief.sum(axis=0), kind="stable")
+        cells = np.argsort(-self._model.stop_chances(self.belief), kind="stable")
         return next(((int(cell), STOP) for cell in cells if self._fits((cell, STOP))), (self.point, STOP))
 
-    def _begin(self, action: Action, out_of_time: bool) -> None:
+    def _begin(self, action: Action) -> None:
+        if out_of_time := not self._fits(action):
+            action = self._last_stop()
         self.elapsed_s += self._model.seconds(self.point, action)
         self._action, self.point = action, action[0]
-        self._bad_luck *= self._chance_of_no_news(action) or 1.0
-        self._belief_at[action] = self.belief, self._surprisal
         if out_of_time:
             self.ending = Ending.TIMEOUT
         elif action[1] == STOP:

@@ -15,9 +15,10 @@ from skysift.errors import InputError
 from skysift.pomdp.advice import Lookahead
 from skysift.pomdp.backup import make_trail
 from skysift.pomdp.model import Model
-from skysift.pomdp.policy import Bounds, Policy, check_solving_time
+from skysift.pomdp.policy import SUCCESS, Bounds, Policy, check_solving
 from skysift.pomdp.pool import first_pool
 from skysift.pomdp.problem import Problem
+from skysift.pomdp.rehearsal import finished
 from skysift.pomdp.sweep import anneal, first_sweep
 from skysift.pomdp.tables import make_scratch, tabulate
 from skysift.pomdp.trials import Trial, run_trial
@@ -36,6 +37,7 @@ SWEEP_CELLS, SWEEP_EVERY = 100, 5
 SWEEP_SHARE, SWEEP_ROUNDS = 0.12, 12_000  # annealing ends with this share of the time, or these rounds
 ROUND_CHANGES = 50
 REPORT_S = 0.25
+REHEARSAL_SHARE = 0.15  # of the time
 
 
 class Status(NamedTuple):
@@ -48,27 +50,35 @@ def solve(
     problem: Problem,
     seconds: float = 10.0,
     *,
+    success: float = SUCCESS,
     seed: int = 0,
     progress: Callable[[Status], None] | None = None,
     cancel: Event | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Policy:
-    """Return the best policy found on one core by the deadline, or by the time that `cancel` is set."""
-    check_solving_time(seconds, "seconds")
+    """Return the best policy found on one core by the deadline, or by the time that `cancel` is set.
+
+    With free moves and no discount, a policy that would succeed more often than `success` stops sooner instead.
+    """
+    check_solving(seconds, success)
     if seed < 0:
         raise InputError(f"seed: must not be negative (it is {seed!r})")
-    began = clock()
-    solver = Solver(Model(problem), seed)
+    began, cancel = clock(), cancel or Event()
+    rehearsed = problem.discount == 1  # a discounted reward is not a matter of time and success alone
+    solver, solving_s = Solver(Model(problem), seed), seconds * (1 - REHEARSAL_SHARE * rehearsed)
     step_s, reported_s, elapsed_s = 1e-3, -math.inf, clock() - began
-    while elapsed_s < seconds and not (cancel and cancel.is_set()):
+    while elapsed_s < solving_s and not cancel.is_set():
         # A kernel cannot read the clock, so a trial gets the steps that surely fit, at the last one's pace.
-        steps = solver.improve(elapsed_s / seconds, most_steps=1 + int((seconds - elapsed_s) / (2 * step_s)))
+        most_steps = 1 + int((solving_s - elapsed_s) / (2 * step_s))
+        steps = solver.improve(elapsed_s / solving_s, most_steps)
         before_s, elapsed_s = elapsed_s, clock() - began
         step_s = max((elapsed_s - before_s) / steps, step_s / 2, 1e-6)
-        if progress and (elapsed_s >= min(reported_s + REPORT_S, seconds)):
+        if progress and (elapsed_s >= min(reported_s + REPORT_S, solving_s)):
             progress(Status(elapsed_s, solver.trials, solver.bounds))
             reported_s = elapsed_s
-    return solver.policy()
+    if not rehearsed:
+        return solver.policy()
+    return finished(solver.policy(), success, seed, lambda: cancel.is_set() or clock() - began >= seconds)
 
 
 class Solver:
@@ -111,10 +121,8 @@ class Solver:
             sure_value=self.model.reward / 2,
         )
         value, steps = run_trial(self._tables, self._pool, self._scratch, self._trail, trial)
-        if value > self.bounds.lower:
-            self.bounds = Bounds(
-                min(value, self.bounds.upper), self.bounds.upper
-            )  # they may cross by rounding
+        lower, upper = self.bounds
+        self.bounds = Bounds(min(max(lower, value), upper), upper)  # they may cross by rounding
         return steps
 
     def policy(self) -> Policy:
@@ -131,8 +139,11 @@ def _temperatures_s(model: Model) -> list[float]:
 
 
 def _longest_search(model: Model) -> int:
-    """Return the steps after which a trial turns back: enough to sweep the ground in the wider views."""
-    return 30 + model.space.cells // (8 if model.free else 3)
+    """Return the steps after which a trial turns back: enough to sweep the ground in the worst visibility."""
+    cells, sides = model.space.cells, np.minimum(model.problem.view_cells, model.problem.cells)
+    fresh = sides.prod(axis=1) if model.free else sides.max(axis=1)  # cells that a step brings into view
+    swept = max(float((fresh[:, None, None] * model.hit).max(axis=(0, 1)).min()), 1.0)
+    return 30 + max(cells // (8 if model.free else 3), int(cells / swept))
 
 
 def _compile() -> None:

@@ -27,6 +27,10 @@ class Space:
         self.level, self.i, self.j = np.indices(self.shape).reshape(3, -1)
         self.start = self.point(*(problem.start or (rows // 2, columns // 2, levels - 1)))
         self.zone = np.concatenate([self._zones(view) for view in problem.view_cells])  # (points, cells)
+        # (points, 4): of each view, the first row, one past the last, and the same for columns.
+        place, sides = np.column_stack([self.i, self.j]), np.array(problem.view_cells)[self.level]
+        low, high = np.maximum(place - sides // 2, 0), np.minimum(place + (sides + 1) // 2, problem.cells)
+        self.box = np.stack([low, high], axis=2).reshape(-1, 4)
         self.neighbours = np.stack([self._neighbours(step) for step in STEPS], axis=1)  # -1 past an edge
 
         # A table is (level of departure, level of arrival, offset along i, offset along j).
@@ -42,6 +46,12 @@ class Space:
     def pair(self, start: Any, end: Any) -> Any:
         """Return the index in a table for points or arrays of points."""
         return self.departure[start] + self.arrival[end]
+
+    def in_views(self, values: NDArray) -> NDArray:
+        """Return the sums (n, points) of values (n, cells) over each point's view."""
+        sums = np.pad(values.reshape(-1, *self.shape[1:]), ((0, 0), (1, 0), (1, 0))).cumsum(1).cumsum(2)
+        top, bottom, left, right = self.box.T
+        return sums[:, bottom, right] - sums[:, top, right] - sums[:, bottom, left] + sums[:, top, left]
 
     def steps_from(self, point: int) -> NDArray:
         return self.neighbours[point][self.neighbours[point] >= 0]

@@ -1,11 +1,13 @@
 """A policy as a file: a NumPy archive of plain arrays, with a JSON header that holds its problem."""
 
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from skysift.errors import InputError
@@ -15,8 +17,9 @@ from skysift.pomdp.model import Model
 from skysift.pomdp.policy import Bounds, Policy
 from skysift.pomdp.pool import POOL_BYTES, pages_of, pool_from_pages
 from skysift.pomdp.problem import Problem
-from skysift.pomdp.rates import Checked, first_fault
+from skysift.pomdp.rates import Checked, Rate, first_fault
 from skysift.pomdp.tables import tabulate
+from skysift.pomdp.thumb import RuleOfThumb
 
 
 class _Header(Checked):
@@ -25,16 +28,26 @@ class _Header(Checked):
     problem: str
     lower: float
     upper: float
+    sure: Rate | None = None
+    planned: bool = True  # or else it is the rule of thumb, and has no vectors
 
 
 def save_policy(policy: Policy, path: Path | str) -> None:
-    if not isinstance(policy.adviser, Lookahead):
+    if not isinstance(policy.adviser, Lookahead | RuleOfThumb):
         raise InputError(f"{path}: only a policy from skysift's solver can be saved in this form")
-    problem = policy.problem.model_dump_json()
-    header = _Header(format="skysift-policy", version=1, problem=problem, **policy.bounds._asdict())
-    values, origin, shelf = pages_of(policy.adviser.pool)
+    arrays: dict[str, Any] = {}
+    if isinstance(policy.adviser, Lookahead):
+        arrays["values"], arrays["origin"], arrays["shelf"] = pages_of(policy.adviser.pool)
+    header = _Header(
+        format="skysift-policy",
+        version=1,
+        problem=policy.problem.model_dump_json(),
+        sure=policy.sure,
+        planned=bool(arrays),
+        **policy.bounds._asdict(),
+    )
     with replacing(Path(path)) as scratch, scratch.open("wb") as file:
-        np.savez(file, header=header.model_dump_json(), values=values, origin=origin, shelf=shelf)
+        np.savez(file, header=header.model_dump_json(), **arrays)
 
 
 def load_policy(path: Path | str, problem: Problem | None = None) -> Policy:
@@ -48,10 +61,7 @@ def load_policy(path: Path | str, problem: Problem | None = None) -> Policy:
             model = Model(Problem.model_validate_json(header.problem))
             if problem is not None:
                 model.problem.require_same(problem)
-            tables = tabulate(model)
-            pool = pool_from_pages(
-                model, arrays["values"], arrays["origin"], arrays["shelf"], len(tables.arrival)
-            )
+            adviser = _lookahead(model, arrays) if header.planned else RuleOfThumb(model)
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from None
     except InputError as error:
@@ -69,4 +79,10 @@ def load_policy(path: Path | str, problem: Problem | None = None) -> Policy:
         if isinstance(error, OSError) and error.filename:
             raise
         raise InputError(f"{path}: not a skysift policy, or a damaged one") from None
-    return Policy(model, Lookahead(model, tables, pool), Bounds(header.lower, header.upper))
+    return Policy(model, adviser, Bounds(header.lower, header.upper), header.sure if model.free else None)
+
+
+def _lookahead(model: Model, arrays: Mapping[str, NDArray]) -> Lookahead:
+    tables = tabulate(model)
+    pool = pool_from_pages(model, arrays["values"], arrays["origin"], arrays["shelf"], len(tables.arrival))
+    return Lookahead(model, tables, pool)

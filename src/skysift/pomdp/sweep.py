@@ -5,11 +5,12 @@ ground. A sweep is only a suggestion for trials to follow: its score leaves out 
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.pomdp.bundle import Bundle
 from skysift.pomdp.lookahead import uniform
 from skysift.pomdp.model import Model
 from skysift.pomdp.pool import entry, kernel
@@ -20,7 +21,8 @@ HOT, COLD = 1e-2, 5e-5  # temperatures, as shares of the mean time
 NEAR = 8  # half of all changes stay within so many looks
 
 
-class Sweep(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sweep(Bundle):
     """A look is `mode * points + point`."""
 
     looks: NDArray  # (steps,)
@@ -28,7 +30,7 @@ class Sweep(NamedTuple):
     prior: NDArray  # (hypotheses, rows, columns)
     left: NDArray  # what of the prior is not yet found
     hit: NDArray  # (levels, modes, hypotheses)
-    box: NDArray  # (points, 4): of the view, the first row, one past the last, and the same for columns
+    box: NDArray  # as `Space.box`
     descent_s: NDArray  # (levels,): the mean flight down to a cell in view
     unfound_s: float  # charged for what the last look leaves
 
@@ -36,8 +38,6 @@ class Sweep(NamedTuple):
 def first_sweep(model: Model, steps: int, seed: int) -> Sweep:
     """Return a sweep of random looks."""
     space, shape = model.space, model.problem.cells
-    place, sides = np.column_stack([space.i, space.j]), np.array(model.problem.view_cells)[space.level]
-    low, high = np.maximum(place - sides // 2, 0), np.minimum(place + (sides + 1) // 2, shape)
     centres = [space.point(shape[0] // 2, shape[1] // 2, level) for level in range(space.shape[0])]
     descent_s = [
         space.flight_s[space.pair(at, np.flatnonzero(space.zone[at] != OUTSIDE))].mean() for at in centres
@@ -50,7 +50,7 @@ def first_sweep(model: Model, steps: int, seed: int) -> Sweep:
         prior=prior,
         left=prior.copy(),
         hit=np.ascontiguousarray(model.hit, np.float32),
-        box=np.column_stack([low[:, 0], high[:, 0], low[:, 1], high[:, 1]]).astype(np.uint32),
+        box=space.box.astype(np.uint32),
         descent_s=np.array(descent_s),
         unfound_s=model.reward / 10,
     )
@@ -66,7 +66,7 @@ def anneal(tables: Tables, scratch: Scratch, sweep: Sweep, spent: float, changes
         if change:  # the first pass scores the sweep as it stands
             _change(tables, scratch, sweep.changed)
         changed_s = _mean_s(tables, sweep)
-        if changed_s < mean_s * (1 - HOT * (COLD / HOT) ** spent * math.log(uniform(scratch))):
+        if changed_s < mean_s * (1 - HOT * (COLD / HOT) ** spent * math.log(uniform(scratch.random))):
             mean_s = changed_s
             for step in range(len(sweep.looks)):
                 sweep.looks[step] = sweep.changed[step]
@@ -76,10 +76,10 @@ def anneal(tables: Tables, scratch: Scratch, sweep: Sweep, spent: float, changes
 @kernel
 def _change(tables: Tables, scratch: Scratch, looks: NDArray) -> None:
     """Shift a look, reverse a stretch, move a look to another step, or put a new one in its stead."""
-    steps, kind = len(looks), uniform(scratch)
-    here, other = int(uniform(scratch) ** 1.5 * steps), int(uniform(scratch) * steps)
-    if uniform(scratch) < 0.5:
-        other = min(max(here + int(uniform(scratch) * (2 * NEAR + 1)) - NEAR, 0), steps - 1)
+    steps, kind = len(looks), uniform(scratch.random)
+    here, other = int(uniform(scratch.random) ** 1.5 * steps), int(uniform(scratch.random) * steps)
+    if uniform(scratch.random) < 0.5:
+        other = min(max(here + int(uniform(scratch.random) * (2 * NEAR + 1)) - NEAR, 0), steps - 1)
     if kind < 0.2:
         low, high = min(here, other), max(here, other)
         for step in range((high - low + 1) // 2):
@@ -89,11 +89,11 @@ def _change(tables: Tables, scratch: Scratch, looks: NDArray) -> None:
     if kind > 0.4:
         points = len(tables.neighbours)
         mode, point = divmod(looks[here], points)
-        for _ in range(1 + int(uniform(scratch) * (2 if kind > 0.6 else 10))):
-            side = int(uniform(scratch) * (4 if kind > 0.7 else 6))  # the first four keep the height
+        for _ in range(1 + int(uniform(scratch.random) * (2 if kind > 0.6 else 10))):
+            side = int(uniform(scratch.random) * (4 if kind > 0.7 else 6))  # the first four keep the height
             point = point if tables.neighbours[point, side] < 0 else tables.neighbours[point, side]
-        if uniform(scratch) < 0.2:
-            mode = int(uniform(scratch) * len(tables.look_s))
+        if uniform(scratch.random) < 0.2:
+            mode = int(uniform(scratch.random) * len(tables.look_s))
         look, other = mode * points + point, here if kind > 0.6 else other
     towards = 1 if here > other else -1
     for step in range(other, here, towards):

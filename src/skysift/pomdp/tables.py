@@ -1,19 +1,22 @@
 """A model and its working space, as the plain arrays that the kernels take."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skysift.belief.lanes import aligned
+from skysift.pomdp.bundle import Bundle
 from skysift.pomdp.model import OUTCOMES, Model
-from skysift.pomdp.pool import Pool, aligned, kernel
+from skysift.pomdp.pool import Pool, kernel
 from skysift.pomdp.simd import PAGE
 from skysift.pomdp.space import ZONES
 
 MAX_CANDIDATES = 48
 
 
-class Tables(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tables(Bundle):
     """A group is the hidden states that one look cannot tell apart: one hypothesis and one zone."""
 
     free: bool
@@ -34,7 +37,8 @@ class Tables(NamedTuple):
 FLIGHT, COST, DISCOUNT = range(3)
 
 
-class Scratch(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Scratch(Bundle):
     """A branch is an outcome of one mode, or all its rare outcomes together."""
 
     random: NDArray  # (1,)
@@ -111,13 +115,13 @@ def make_scratch(model: Model, pool: Pool) -> Scratch:
         member_weight=np.zeros((groups, cells), np.float32),
         member_count=np.zeros(groups, np.int64),
         mass=np.zeros(groups),
-        totals=aligned(len(pool.values), hypotheses, PAGE),
-        sums=aligned(groups + 1, PAGE),
+        totals=aligned(np.float32, len(pool.values), hypotheses, PAGE),
+        sums=aligned(np.float32, groups + 1, PAGE),
         branch_of=np.zeros((modes + 1, OUTCOMES), np.int64),
         terms=np.zeros((branches, groups + 1), np.uint32),
         term_weight=np.zeros((branches, groups + 1), np.float32),
         term_count=np.zeros(branches, np.int64),
-        best=aligned(2, branches, PAGE),
+        best=aligned(np.float32, 2, branches, PAGE),
         value=np.zeros(modes + 1),
         successors=np.zeros((modes + 1, OUTCOMES), np.int64),
         candidates=np.zeros(MAX_CANDIDATES, np.int64),

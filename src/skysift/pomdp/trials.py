@@ -34,7 +34,6 @@ class Trial(NamedTuple):
     sure_value: float  # a stop worth less shows that the plans are poor, so the trial makes for the target
 
 
-@entry
 def run_trial(tables: Tables, pool: Pool, scratch: Scratch, trail: Trail, trial: Trial) -> tuple[float, int]:
     """Improve the pool along a search from the start. Return the best plan's value there, and the steps taken."""
     value, returns, steps, newest = -np.inf, 0, 0, END
@@ -53,13 +52,13 @@ def run_trial(tables: Tables, pool: Pool, scratch: Scratch, trail: Trail, trial:
             gain > trial.large_gain and step > 0 and returns < trial.returns and steps < trial.most_steps
         )
         if setting_out:
-            state, returns = _draw(scratch, trail.belief[step]), returns + 1
+            state, returns = _draw(scratch.random, trail.belief[step]), returns + 1
         else:
             step -= 1
     return value, steps
 
 
-@kernel
+@entry
 def _explore(
     tables: Tables,
     pool: Pool,
@@ -86,7 +85,7 @@ def _explore(
                 quality = scratch.quality[index, mode]
                 if quality > top:
                     top, plans[GREEDY, END_POINT], plans[GREEDY, MODE] = quality, end, mode
-                draw = quality - detour - trial.temperature * math.log(-math.log(uniform(scratch)))
+                draw = quality - detour - trial.temperature * math.log(-math.log(uniform(scratch.random)))
                 if draw > top_draw:
                     top_draw, plans[TAKEN, END_POINT], plans[TAKEN, MODE] = draw, end, mode
         quiet = begin == 0 and step < trial.quiet_steps
@@ -105,7 +104,7 @@ def _explore(
                 plans[which, outcome] = scratch.successors[mode, outcome]
         _observe(tables, scratch, trail, step, state, quiet)
         if quiet:
-            state = _draw(scratch, trail.belief[step + 1])
+            state = _draw(scratch.random, trail.belief[step + 1])
             target = state % cells
     return limit
 
@@ -117,7 +116,7 @@ def _observe(tables: Tables, scratch: Scratch, trail: Trail, step: int, state: i
     end, mode = trail.plans[step, TAKEN, END_POINT], trail.plans[step, TAKEN, MODE]
     likelihood = tables.likelihood[end // cells, mode]
     chances = likelihood[:, state // cells * ZONES + tables.zone[end, state % cells]]
-    outcome = 0 if quiet and chances[0] > 1e-3 else _draw(scratch, chances)
+    outcome = 0 if quiet and chances[0] > 1e-3 else _draw(scratch.random, chances)
     trail.outcome[step], trail.point[step + 1] = outcome, end
 
     before, after, total = trail.belief[step], trail.belief[step + 1], 0.0
@@ -130,10 +129,10 @@ def _observe(tables: Tables, scratch: Scratch, trail: Trail, step: int, state: i
         after[at] /= total
 
 
-@kernel
-def _draw(scratch: Scratch, chances: NDArray) -> int:
+@entry
+def _draw(random: NDArray, chances: NDArray) -> int:
     """Return an index whose chance is above zero, whatever the rounding."""
-    drawn, left = 0, uniform(scratch)
+    drawn, left = 0, uniform(random)
     for index in range(len(chances)):
         if chances[index] > 0 and left > 0:
             drawn, left = index, left - chances[index]

@@ -91,7 +91,7 @@ def compare(
         progress("Solving and simulating", done, len(jobs))
         moves, modes, p_fog = comparison.case
         problem = benchmark(modes, p_fog, moves).changed(independent_noise=METHODS[method])
-        policy = pomdp.solve(problem, effort.seconds, seed=seed, clock=clock)
+        policy = pomdp.solve(problem, effort.seconds, success=1, seed=seed, clock=clock)
         for noise in Noise:
             comparison.searches[method, noise] = simulate(policy, effort.runs, noise, seed=seed)
     progress("Solving and simulating", len(jobs), len(jobs))
