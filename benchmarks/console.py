@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.browser import chromium, console
-from benchmarks.copies import SIZES, built
+from benchmarks.copies import built
 from skysift import Search
 
 STARTS, VERDICTS = 5, 100
@@ -78,13 +78,13 @@ def verdicts_ms(browser, folder):
             page.keyboard.press("d")
             taken.append(page.evaluate("() => window.took"))
     with Search.open(folder) as search:
-        assert len({verdict.candidate for verdict in search.verdicts}) == VERDICTS
+        assert len({verdict.candidate for verdict in search.verdicts if not verdict.undone}) == VERDICTS
     return taken
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", nargs="?", choices=SIZES, default="large")
+    parser.add_argument("size", nargs="?", choices=("large", "many"), default="large")
     parser.add_argument("--keep", type=Path, help="build the search in this folder once, and use it again")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
