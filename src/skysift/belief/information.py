@@ -101,9 +101,10 @@ def _next_level(before: NDArray, after: NDArray, model: ObservationModel) -> tup
 
 def _log_moments(mean: NDArray, variance: NDArray) -> NDArray:
     """Return (..., s) log M for a target of this mean and variance against standard normal ground."""
-    mean, variance = mean[..., None], variance[..., None]
-    blend = _S + (1 - _S) * variance
-    return 0.5 * ((1 - _S) * np.log(variance) - np.log(blend) - _S * (1 - _S) * mean**2 / blend)
+    variances, kind = np.unique(variance, return_inverse=True)  # cells that share their views share these
+    blend = _S + (1 - _S) * variances[:, None]
+    level = 0.5 * ((1 - _S) * np.log(variances[:, None]) - np.log(blend))
+    return level[kind] + (-0.5 * _S * (1 - _S) / blend)[kind] * mean[..., None] ** 2
 
 
 def _integral(log_odds: NDArray, log_moments: NDArray) -> NDArray:
@@ -119,7 +120,11 @@ def _doubt(log_odds: NDArray) -> NDArray:
 def _waves(log_odds: NDArray) -> NDArray:
     """Return (..., s) weights of 1 - M in the integral, over `_doubt`."""
     held = log_odds.clip(-_SURE, _SURE)[..., None]
-    return _WEIGHTS * np.exp(1j * _T * held) / np.sqrt(_doubt(held))
+    turns = np.exp(1j * _T[1] * held).repeat(
+        len(_T), axis=-1
+    )  # their powers cost less than more exponentials
+    turns[..., :1] = 1 / np.sqrt(_doubt(held))
+    return _WEIGHTS * turns.cumprod(axis=-1)
 
 
 def _one_axis(log_odds: NDArray, mean: NDArray, variance: NDArray | float) -> NDArray:

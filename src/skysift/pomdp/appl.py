@@ -6,6 +6,7 @@ With grid moves, action `6 * mode + step` follows `STEPS`, and the last action s
 """
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -121,8 +122,9 @@ Entries = Iterator[tuple[str, Any]]  # a later entry overrides an earlier one
 def _table(variable: str, parents: str, entries: Entries) -> Iterator[str]:
     outer, inner = ("Func", "ValueTable") if variable == "reward" else ("CondProb", "ProbTable")
     yield f'<{outer}><Var>{variable}</Var><Parent>{parents}</Parent><Parameter type="TBL">'
+    written = cache("{:.12g}".format)  # millions of numbers, and few values
     for instance, values in entries:
-        text = values if isinstance(values, str) else " ".join(f"{x:.12g}" for x in np.ravel(values).tolist())
+        text = values if isinstance(values, str) else " ".join(map(written, np.ravel(values).tolist()))
         yield f"<Entry><Instance>{instance}</Instance><{inner}>{text}</{inner}></Entry>"
     yield f"</Parameter></{outer}>"
 

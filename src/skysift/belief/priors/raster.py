@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy.ndimage import map_coordinates
 from shapely import Geometry
 
 from skysift.belief.priors.prior import part_of
@@ -45,9 +44,8 @@ class RasterPrior:
         pixels = self.raster.pixels_at(shapely.get_coordinates(dense).T, projection).T
         if not np.isfinite(pixels).all():
             return 0.0
-        shape = shapely.make_valid(
-            shapely.transform(dense, lambda _: pixels * (1, -1))
-        )  # rows count southward
+        # Rows count southward.
+        shape = shapely.make_valid(shapely.transform(dense, lambda _: pixels * (1, -1)))
         whole = Grid(1.0, 0, 0, *self.raster.values.shape[::-1])
         if not (part := part_of(whole, shape.bounds)):
             return 0.0
@@ -82,6 +80,8 @@ def _gather(values: NDArray, column: NDArray, row: NDArray) -> NDArray:
     mass[within] = values[at_y[within], at_x[within]] * ((xs[1] - xs[0]) * (ys[1] - ys[0]))[within]
     if not (on_map := on_map & ~within).any():
         return mass
+    from scipy.ndimage import map_coordinates  # slow to import, and most maps are coarser than the cells
+
     left, right, top, bottom = (edge[on_map] for edge in (*xs, *ys))
     first_row, first_column = int(top.min()), int(left.min())
     part = values[first_row : int(bottom.max()) + 1, first_column : int(right.max()) + 1]
@@ -91,7 +91,6 @@ def _gather(values: NDArray, column: NDArray, row: NDArray) -> NDArray:
         return map_coordinates(totals, [down - first_row, across - first_column], order=1, mode="nearest")
 
     sums = before(bottom, right) - before(bottom, left) - before(top, right) + before(top, left)
-    mass[on_map] = np.where(
-        sums > 1e-14 * totals[-1, -1], sums, 0.0
-    )  # less is what rounding leaves of nothing
+    # Less is what rounding leaves of nothing.
+    mass[on_map] = np.where(sums > 1e-14 * totals[-1, -1], sums, 0.0)
     return mass

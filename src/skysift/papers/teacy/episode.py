@@ -15,9 +15,7 @@ SIDE, BLOCK, HEIGHTS_M = 100, 8, (8, 4, 2, 1)  # from h metres up, the camera se
 FEWEST_TARGETS, MOST_TARGETS = 10, 200
 PRIOR = (FEWEST_TARGETS + MOST_TARGETS) / 2 / SIDE**2
 TOTAL_VARIANCE = 3.61
-MOVE_ON_SHARE = (
-    0.05  # of the worth of a first look at a block, below which the best view is not worth staying for
-)
+MOVE_ON_SHARE = 0.05  # of a first look's worth, below which a block's best view is not worth staying for
 
 
 def paper_model(correlation: float) -> ObservationModel:
@@ -34,18 +32,15 @@ class Layout:
         """A smaller side gives a corner of the paper's grid."""
         self.side, across = side, -(-side // BLOCK)
         lane, step = np.divmod(np.arange(across**2), across)
-        corners_m = BLOCK * np.stack(
-            [np.where(lane % 2, across - 1 - step, step), lane], axis=1
-        )  # in sweep order
+        corners_m = BLOCK * np.c_[np.where(lane % 2, across - 1 - step, step), lane]  # in sweep order
         within = np.indices((BLOCK, BLOCK)).reshape(2, -1).T
         self.blocks = len(corners_m)
         self.on_grid = np.all(corners_m[:, None] + within < side, axis=-1).ravel()
         cameras_m = np.concatenate(
             [np.c_[(within // h + 0.5) * h, np.full(len(within), h)] for h in HEIGHTS_M]
         )
-        cameras_m, view = np.unique(
-            cameras_m[:, ::-1] * (-1, 1, 1), axis=0, return_inverse=True
-        )  # highest first
+        # Highest first.
+        cameras_m, view = np.unique(cameras_m[:, ::-1] * (-1, 1, 1), axis=0, return_inverse=True)
         cameras_m = cameras_m[:, ::-1] * (1, 1, -1)
         self.positions_m = (np.pad(corners_m, ((0, 0), (0, 1)))[:, None] + cameras_m).reshape(-1, 3)
         first_view = len(cameras_m) * np.arange(self.blocks)[:, None]

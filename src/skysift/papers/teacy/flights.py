@@ -60,10 +60,8 @@ def copr_flights(copr: Path, scratch: Path, seed: int, crew: Crew) -> Iterator[D
 
 def rendered_flight(scratch: Path, seed: int, crew: Crew, *, quick: bool) -> Dataset:
     """Draw a meadow with people, and with as many jackets, packs and cloths to mistake for them."""
-    rng, (count, reach_m, lanes, frames) = (
-        np.random.default_rng(seed),
-        (16, 13, 2, 5) if quick else (30, 19, 4, 8),
-    )
+    rng = np.random.default_rng(seed)
+    count, reach_m, lanes, frames = (16, 13, 2, 5) if quick else (30, 19, 4, 8)
     places_m = _spread(rng.uniform(-reach_m, reach_m, (4000, 2)), np.empty((0, 2)), 2 * count, APART_M * 0.8)
     scene = rendered.Scene(
         people=tuple(rendered.Target(*place) for place in places_m[::2].tolist()),

@@ -8,7 +8,6 @@ from typing import Any
 
 from skysift.crew import ALONE, Crew
 from skysift.files import replacing
-from skysift.papers.teacy.figures import draw_cases, draw_errors, draw_paths
 from skysift.papers.teacy.flights import copr_flights, find_copr, rendered_flight
 from skysift.papers.teacy.selection import Selection, select
 from skysift.papers.teacy.simulation import Simulation, simulate
@@ -38,6 +37,8 @@ class Reproduction:
         }
 
     def write(self, folder: Path) -> None:
+        from skysift.papers.teacy.figures import draw_cases, draw_errors, draw_paths  # slow to import
+
         folder.mkdir(parents=True, exist_ok=True)
         draw_paths(self.simulation, folder / "figure3.png")
         draw_errors(self.simulation, folder / "figure4.png")
