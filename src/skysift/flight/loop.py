@@ -48,13 +48,8 @@ class Flight:
         clock: Clock,
         terms: Terms,
     ) -> None:
-        self.chart, self.guard, self.projection, self.clock, self.terms = (
-            chart,
-            guard,
-            projection,
-            clock,
-            terms,
-        )
+        self.chart, self.guard, self.projection = chart, guard, projection
+        self.clock, self.terms = clock, terms
         self.drones = [
             Drone(number, vehicle, eye, guard, terms.tick_s, self.tell)
             for number, (vehicle, eye) in enumerate(zip(vehicles, eyes, strict=True), 1)
@@ -253,6 +248,7 @@ class Flight:
             for look in self.chart.looks[-2 * len(self.drones) :]:
                 self.drones[look.drone - 1].course.looked_s = look.time_s
             self._herald.of_alerts()
+            self._planned_s = -math.inf  # each second spent flying on past a hit must be flown back
 
     def _plan(self) -> None:
         watched = [drone for drone in self.drones if drone.phase == Phase.WATCHED and drone.looking]

@@ -24,11 +24,11 @@ WORTH_FLYING = 0.005  # of the targets that a drone would pass over on fresh gro
 
 @dataclass(frozen=True)
 class Effort:
-    horizon_s: float = 100.0
-    stretch: float = 2.2  # the horizon and the rest grow up to so many times, as the ground gets poorer
+    horizon_s: float = 85.0
+    stretch: float = 2.6  # the horizon and the rest grow up to so many times, as the ground gets poorer
     rest_s: float = 4.0  # between thoughts, while no hit has changed
-    trials: int = 800  # for each drone at each thought
-    heat: float = 0.012
+    trials: int = 900  # for each drone at each thought
+    heat: float = 0.008
     fresh_starts: int = 3  # when it has no route worth flying, or the team has changed
     fresh_trials: int = 4000
 

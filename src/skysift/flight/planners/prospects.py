@@ -14,7 +14,7 @@ from skysift.flight.planners.passes import Passes
 from skysift.flight.planners.planner import Limits
 from skysift.flight.planners.worth import added_by_pass, entry, gain_of, gain_table
 
-BLOCKS_A_SWATH = 3.5
+BLOCKS_A_SWATH = 2.5
 LEAD_CHANCE, LEAD_LIFT = 0.025, 10.0  # a lead is this likely, and this many times as likely as the mean prior
 MOST_LEADS, PAST_VIEWS = 8, 24
 # A rock stands out for ever, so a lead is done with after so long in view, or on real scores after a close look.
@@ -23,9 +23,9 @@ CLOSE, CLOSE_S = 1.3, 5.0  # from within so many times the floor, for so long
 # However small the prior, a cell whose own looks give this log ratio is found: an operator is looking at it by then.
 PLAIN_PROOF, ROBUST_PROOF = 12.0, 7.0
 ALERT_NEED, ALERT_S = 3.0, 20.0  # a close look at an alert is worth this much sweeping of the best ground
-VISIT_S = 9.0  # lost in going down to a hit: the poorer the ground, the weaker a hit that repays it
+VISIT_S = 6.0  # lost in going down to a hit: the poorer the ground, the weaker a hit that repays it
 PLAIN_HALF_WORTH, ROBUST_HALF_WORTH = (2.5, 5.5), (2.5, 3.5)  # the range of the need that is worth half
-LEAD_HALF_WORTH = 1.0  # a route pays for its own visits to leads
+LEAD_HALF_WORTH = 2.0  # less: a route pays for its own visits to leads
 NEWS_NEED, NEWS_STEP = 5.0, 0.5  # a need below this, that moves by this much, is news
 EAST, NORTH, CHANCE, NEED, CELL = range(5)  # a lead's columns
 _CONFIRMED = float(logit(CONFIRMED))
