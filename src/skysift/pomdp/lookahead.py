@@ -1,5 +1,7 @@
 """One step of lookahead: which looks are worth weighing, and what each is worth."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,7 +40,7 @@ def look_ahead(
             if value > stop_value:
                 stop, stop_value = cell, value
 
-    count = np.int64(0)
+    count: Any = np.int64(0)  # for a plain 0, Numba would compile each callee twice
     if tables.free or first:
         count = _offer(scratch.candidates, count, point)
     if tables.free:

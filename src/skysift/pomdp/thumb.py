@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from skysift.pomdp.model import STOP, Action, Model
 
+BREADTH = 24  # looks offered, best first
 NARROWED = 0.1  # once a cell is this likely, a wide view would tell little, so looks stay at the lowest level
 
 
@@ -34,7 +35,9 @@ class RuleOfThumb:
             seconds = model.way_cost[space.pair(point, np.arange(space.points)), None] + model.look_s
             rates = chances / (seconds + (chances + alarms) * self._check_s)
             rates = rates[: space.cells if stops.max() > NARROWED else None].ravel()
-            while rates[best := int(rates.argmax())] * model.reward > 1:
+            for _ in range(BREADTH):
+                if rates[best := int(rates.argmax())] * model.reward <= 1:
+                    break
                 yield self._towards(divmod(best, len(model.look_s)), point)
                 rates[best] = 0
         yield self.way_out(belief, point)
