@@ -4,7 +4,7 @@ A cell's i runs east and its j north. The policy looks for one target, so the fl
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,45 +15,16 @@ from skysift.errors import InputError
 from skysift.flight.chart import Chart, Look
 from skysift.flight.planners.ground import to_search
 from skysift.flight.planners.planner import Aim, Craft, Limits
-from skysift.pomdp.model import STOP, Action
 from skysift.pomdp.policy import Policy
 from skysift.pomdp.problem import Mode, Problem
-from skysift.pomdp.run import Ending, Run, Step
-from skysift.pomdp.space import OUTSIDE
+from skysift.pomdp.run import Ending, Step
 
 MOST_SIDE, MOST_LEVELS = 20, 5  # of a problem made for an area
 CORNERS = 0.05  # of a square view, cut off by a picture that is turned to the heading
 ALARM_COST = 4.0  # misses: a view has four quadrants that can raise a false alarm
-FRUITLESS = 0.1  # of the likeliest cell's chance: a look that is less likely to show the target is not flown
 TIMEOUT_S, HOVER_S = 1200.0, 20.0
 THERE_M = 5.0  # a look counts from this near
 TRIES = 2  # a place that was missed so often is taken to show nothing
-
-
-class Wary:
-    """A policy that was solved briefly may circle ground that it has emptied. This passes over such looks."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._model, self._adviser = policy.model, policy.adviser
-
-    def advise(self, belief: NDArray, point: int, first: bool) -> Iterator[Action]:
-        model, ground = self._model, belief.sum(axis=0)
-        advice = list(self._adviser.advise(belief, point, first))
-        looks = [action for action in advice if action[1] != STOP]
-        useful = [look for look in looks if self._chance_to_show(belief, *look) >= FRUITLESS * ground.max()]
-        yield from useful
-        if len(useful) < len(looks):
-            cells = np.arange(model.space.cells)
-            seconds = model.space.flight_s[model.space.pair(point, cells)] + model.look_s[:, None]
-            best_mode, cell = np.unravel_index((model.hit[0] @ belief / seconds).argmax(), seconds.shape)
-            yield int(cell), int(best_mode)
-        yield from advice[len(looks) :]
-
-    def _chance_to_show(self, belief: NDArray, point: int, mode: int) -> float:
-        space = self._model.space
-        return float(
-            belief[:, space.zone[point] != OUTSIDE].sum(axis=1) @ self._model.hit[space.level[point], mode]
-        )
 
 
 class PolicyPilot:
@@ -61,7 +32,7 @@ class PolicyPilot:
 
     def __init__(self, limits: Limits, policy: Policy, corner_m: NDArray, modes: Sequence[int]) -> None:
         self._limits, self._policy, self._corner_m, self._modes = limits, policy, corner_m, modes
-        self._run = Run(policy.model, Wary(policy)) if policy.model.free else policy.start()
+        self._run = policy.start()
         self._tries = 0
         self._seen = 0  # the chart's looks when the step was given
         self._stopped_s: float | None = None
