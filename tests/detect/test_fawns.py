@@ -15,20 +15,20 @@ from skysift.search.stored.records import Sighting
 from skysift.synth.thermal_meadow import DAWN_SURVEY, Imager, Meadow, Things, render_meadow
 from skysift.workflows.scanning import scan_and_report
 
-AREA_HA, LOOKS = 10, 6
+LOOKS = 6
 SURVEY = replace(DAWN_SURVEY, lanes=2, frames_per_lane=5)
 
 
-def judged(*kinds, test_score=None):
+def judged(*kinds, test_score=None, area_ha=10):
     """Each kind is a number a hectare and a range of contrasts. Return how many of each alert, a hectare."""
     rng = np.random.default_rng(0)
     scores = [
-        np.log(rng.uniform(low, high, (round(per_ha * AREA_HA), 1)))
-        + rng.normal(0, 0.06, (round(per_ha * AREA_HA), LOOKS))
+        np.log(rng.uniform(low, high, (round(per_ha * area_ha), 1)))
+        + rng.normal(0, 0.06, (round(per_ha * area_ha), LOOKS))
         for per_ha, low, high in kinds
     ]
-    standouts = Standouts.of(np.concatenate(scores).ravel(), AREA_HA * LOOKS, AREA_HA, test_score)
-    return standouts, [(each.max(axis=1) > standouts.alert).sum() / AREA_HA for each in scores]
+    standouts = Standouts.of(np.concatenate(scores).ravel(), area_ha * LOOKS, area_ha, test_score)
+    return standouts, [(each.max(axis=1) > standouts.alert).sum() / area_ha for each in scores]
 
 
 @pytest.mark.parametrize("molehills_per_ha", [5, 30, 300])
@@ -44,8 +44,8 @@ def test_neither_the_pilot_nor_a_wide_range_makes_a_crowd_of_the_fawns():
 
 
 def test_a_chance_gap_among_a_few_fawns_does_not_make_molehills_of_the_fainter_ones():
-    _, (warm, faint, molehills) = judged((3, 150, 170), (2.5, 82, 95), (12, 45, 80))
-    assert (warm, faint) == (3, 2.5) and molehills < 3
+    _, (warm, faint, molehills) = judged((3, 150, 170), (2.5, 82, 95), (12, 45, 80), area_ha=1.2)
+    assert (warm, faint) == (4 / 1.2, 3 / 1.2) and molehills < 1
 
 
 def test_with_nothing_above_the_crowd_few_alert_and_planted_fawns_do_not():

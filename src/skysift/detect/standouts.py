@@ -21,6 +21,7 @@ MOST_PER_HA = 12.0  # of fawns, where a crowd lies below them
 MOST_IN_ANY_FIELD = 25  # so many may be fawns however small the field
 APART = 0.5  # between the middles of two groups, for them to be different things
 KIN = 0.7  # one fawn may score this far below the usual one: half its contrast
+DOUBTFUL_PER_HA, DOUBTFUL_IN_ANY_FIELD = 1.0, 3  # spots under the line that alert because they may be fawns
 ABSENT = 1.5  # how far below the line a target is taken to lie where no spot shows what one is like
 BIN, SMOOTHING = 0.02, 0.07
 THINNED_PER_HA = 5.0  # in a unit of score: where a crowd's tail is this thin, under one a hectare is left
@@ -44,7 +45,9 @@ class Standouts:
     ) -> "Standouts":
         """`peaks` are the scores of every frame's spots, and `viewed_ha` the sum of the frames' footprints."""
         crowd = above_the_crowd(peaks, viewed_ha, area_ha)
-        alert = _with_doubtful(crowd, peaks)
+        alert = _with_doubtful(
+            crowd, peaks, max(DOUBTFUL_PER_HA, DOUBTFUL_IN_ANY_FIELD / area_ha) * viewed_ha
+        )
         if test_score is not None:
             return cls(alert, test_score, tested=True)
         base = max(crowd, CLEAR)
@@ -97,8 +100,8 @@ def above_the_crowd(peaks: NDArray, viewed_ha: float, area_ha: float) -> float:
     return level
 
 
-def _with_doubtful(line: float, peaks: NDArray) -> float:
-    """Lower the line to take in spots that may be of a kind with those above it, but at most as many again.
+def _with_doubtful(line: float, peaks: NDArray, most: float) -> float:
+    """Lower the line to take in a few spots that may be of a kind with those above it.
 
     Among a few fawns a gap can open by chance. A molehill costs a short walk, and a missed fawn its life.
     """
@@ -107,8 +110,8 @@ def _with_doubtful(line: float, peaks: NDArray) -> float:
         return line
     lowest = max(float(np.median(above)) - KIN, CLEAR)
     doubtful = np.sort(peaks[(peaks > lowest) & (peaks <= line)])[::-1]
-    if len(doubtful) > len(above):
-        return float(doubtful[len(above)])
+    if len(doubtful) > (count := min(round(most), len(above))):
+        return float(doubtful[count])
     return lowest if len(doubtful) else line
 
 
