@@ -205,3 +205,4 @@ def _solving_bar(seconds: float) -> Iterator[Callable[["Status"], None]]:
             bar.update(task, completed=status.elapsed_s / seconds, description=text)
 
         yield show
+        bar.update(task, completed=1)
