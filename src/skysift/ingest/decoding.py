@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skysift.errors import PhotoError, UnreadableError
 from skysift.ingest.clip import Clip, open_video
 
-_THREADS = 4  # each holds frames of its own
+MOST_THREADS = min(os.cpu_count() or 1, 4)  # each holds frames of its own
 
 
 class Decoder:
@@ -21,11 +21,13 @@ class Decoder:
     Threads take turns, earliest frame first, so that a long group of pictures is decoded once.
     """
 
+    threads = MOST_THREADS  # of each that is opened from now on
+
     def __init__(self, clip: Clip) -> None:
         self.clip, self.frames = clip, clip.frames
         self._container = open_video(clip.path)
         self._stream = cast(Any, self._container.streams.best("video"))
-        self._stream.thread_type, self._stream.thread_count = "AUTO", min(os.cpu_count() or 1, _THREADS)
+        self._stream.thread_type, self._stream.thread_count = "AUTO", self.threads
         self._run: Iterator[av.VideoFrame] | None = None
         self._reached = self._wanted = -1
         self._turns, self._busy = threading.Condition(), False

@@ -3,8 +3,8 @@
 import hashlib
 import re
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from skysift.errors import InputError, PhotoError
 from skysift.ingest.clip import Clip, forget_clips, read_clip
-from skysift.ingest.decoding import Decoder
+from skysift.ingest.decoding import MOST_THREADS, Decoder
 from skysift.ingest.launches import find_launches, launch_before
 from skysift.ingest.peeks import PEEK_PX, Peek
 from skysift.ingest.reading import Reading
@@ -89,6 +89,17 @@ def key_at(path: Path, time_s: float) -> str:
     """Return the `Still.key` of the frame nearest that time."""
     clip = read_clip(path)
     return _key(clip, clip.frames.at(time_s))
+
+
+@contextmanager
+def decoding_on(cores: int) -> Iterator[None]:
+    """Keep videos to so many cores within the block, and close them after it."""
+    Decoder.threads = min(cores, MOST_THREADS)
+    try:
+        yield
+    finally:
+        Decoder.threads = MOST_THREADS
+        close_videos()
 
 
 def close_videos() -> None:

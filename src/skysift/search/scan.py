@@ -15,7 +15,7 @@ from skysift.detect.target import Target
 from skysift.errors import InputError, PhotoError, SearchError
 from skysift.geo.projection import Projection
 from skysift.ingest.files import find_photos, find_videos, is_gone
-from skysift.ingest.video import close_videos
+from skysift.ingest.video import decoding_on
 from skysift.search.assessed.assumptions import Assumptions
 from skysift.search.evidence.budget import by_information
 from skysift.search.evidence.warmth import previews
@@ -83,7 +83,7 @@ def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
     if not photos and not videos:
         raise InputError(f"No photos or videos in {', '.join(map(str, request.inputs))}.")
     with ExitStack() as stack:
-        stack.callback(close_videos)
+        stack.enter_context(decoding_on(crew.workers))
         reader: Reader = read_locally
         if request.scheduler is not None:
             from skysift.search.frames.cluster import connected, read_on  # an extra
