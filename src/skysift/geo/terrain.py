@@ -76,8 +76,8 @@ class Terrain:
         lowest_m, highest_m = self._extremes_m
         first = np.count_nonzero(start_m + ranges_m * np.fmin.reduce(rises, initial=0) > highest_m + 1e-6)
         last = np.count_nonzero(start_m + ranges_m * np.fmax.reduce(rises, initial=-1) > lowest_m - 1e-6)
-        first = min(max(int(first) - 1, 0), len(ranges_m) - 2)
-        return ranges_m[first : max(int(last) + 1, first + 2)]
+        start = min(max(int(first) - 1, 0), len(ranges_m) - 2)
+        return ranges_m[start : max(int(last) + 1, start + 2)]
 
     def ground_from_pixels(self, camera: Camera, pixels: ArrayLike) -> NDArray:
         """Return the (n, 3) points where the rays of (n, 2) pixels first meet the ground; NaN for a miss."""
