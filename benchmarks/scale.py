@@ -114,7 +114,9 @@ def cores(folder, options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options are passed to the scans.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other options, given after the first word, are passed to the scans."
+    )
     parser.add_argument("what", nargs="?", choices=["cores", *SURVEYS], default="cores")
     parser.add_argument(
         "--folder", type=Path, help="keeps the photos for the next run; 17 GB for the large ones"

@@ -13,8 +13,8 @@ from skysift.search.evidence.fitting import ROBUST
 
 
 def prepare() -> None:
-    """Compile the kernels into Numba's cache, or load them from it, those first that a scan comes to last."""
+    """Compile the kernels into Numba's cache, or load them from it, in the order in which a scan needs them."""
+    match_features(NO_FEATURES, NO_FEATURES)
     belief, values = Belief(np.full(2, 0.5), replace(TYPICAL, robust=ROBUST)), np.ones(2, np.float32)
     belief.observe(np.array([0.0, 0.0, 50.0]), np.arange(2), values, height_m=50.0, scale=values)
     belief.levels()
-    match_features(NO_FEATURES, NO_FEATURES)
