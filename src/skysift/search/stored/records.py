@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -201,7 +202,8 @@ class Sightings:
         for index, row in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
             frames = self.frames[looks := self.looks_of(index)]
             lists = (frames, frames[self.shown[looks]], frames[self.alerting[looks]])
-            yield Sighting(*(*row, *(each.tolist() for each in lists), self.at[looks]))
+            values: list[Any] = [*row, *(each.tolist() for each in lists), self.at[looks]]
+            yield Sighting(*values)
 
 
 @dataclass(frozen=True)
