@@ -12,7 +12,7 @@ from skysift.search.evidence.coarsening import coarsened, merging_for
 from skysift.search.flights import Roster
 from skysift.search.frames.tracks import keep_tracks
 from skysift.search.review.drawing import MOSAIC_PIXELS, MOST_DRAWN, mosaic_of
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.search.stored.packing import pack, unpack
 from skysift.search.stored.pictures import from_file
 from skysift.search.stored.placements import Placements
@@ -35,7 +35,7 @@ def built(size, home):
             copy_search(built("small", home), folder, flights=7, across=4, down=6)
         else:
             render(home / "photos", replace(SMALL, lanes=12, frames_per_lane=25))
-            scan_and_report(Request([home / "photos"], detector="anomaly", mode="fast"), home / "few")
+            scan_and_report(ScanRequest([home / "photos"], detector="anomaly", mode="fast"), home / "few")
             copy_search(home / "few", folder, flights=4, across=2, down=9)
     return folder
 

@@ -24,7 +24,7 @@ from skysift import Search
 from skysift.errors import SearchError
 from skysift.export.outputs import write_outputs
 from skysift.flight.orders import Order, Word
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.search.stored.records import Frame
 from skysift.synth.flight import Scene, Survey, Target, render_flight
 from skysift.workflows.fly.flying import open_flight
@@ -94,7 +94,7 @@ class Scanning:
     """The finished scan must give the very bytes that an undisturbed one does."""
 
     def __init__(self, scratch):
-        self.request = Request(render_flight(scratch / "photos", SCENE, TINY).photos, detector="anomaly")
+        self.request = ScanRequest(render_flight(scratch / "photos", SCENE, TINY).photos, detector="anomaly")
         self.whole = scratch / "whole"
         self.run(self.whole, lambda line: None)
 

@@ -12,7 +12,7 @@ from pyproj import Proj
 
 from skysift.ingest.poses import read_poses
 from skysift.search.frames.intake import Corrections
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.workflows.scanning import scan_and_report
 
 DATA = Path(os.environ.get("SKYSIFT_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -32,7 +32,7 @@ class RealFlight:
         """Scan the flight, or other copies of its photos, with the options that it needs."""
         poses = read_poses(self.folder / "poses.csv") if self.has_pose_table else None
         inputs = photos if isinstance(photos, list) else [photos or self.folder / "images"]
-        request = Request(inputs, corrections=Corrections(poses, self.height_m), **choices)
+        request = ScanRequest(inputs, corrections=Corrections(poses, self.height_m), **choices)
         return scan_and_report(request, folder, workers)[1]
 
     @cached_property

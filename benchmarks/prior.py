@@ -14,7 +14,7 @@ from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.rasters import write_geotiff
 from skysift.search.options import Options
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.synth.flight import Scene, Survey, render_flight
 from skysift.workflows.scanning import scan_and_report
 from skysift.workflows.updating import update_and_report
@@ -38,7 +38,7 @@ def main():
         folder, scene = parser.parse_args().search or Path(scratch, "search"), Scene()
         if not folder.exists():
             photos = render_flight(Path(scratch, "photos"), scene, SURVEY)
-            scan_and_report(Request(photos.photos, detector="anomaly"), folder)
+            scan_and_report(ScanRequest(photos.photos, detector="anomaly"), folder)
         library, command, prior = [], [], Path(scratch, "prior.tif")
         for seed in range(3):
             values = np.random.default_rng(seed).random(PRIOR.shape)

@@ -19,7 +19,7 @@ from skysift.plan.aircraft import Aircraft, Lens
 from skysift.plan.forecast import Photos
 from skysift.search.evidence.visibility import BLIND_DAY
 from skysift.search.options import Options
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.records import Evidence
 from skysift.synth import flight, ground
 from skysift.synth.figures import draw_figure
@@ -61,7 +61,7 @@ def fly(planned, scene, folder, search, number, options=None):
     survey = Survey(**vars(CAMERA) | {"seed": number, "start": datetime(2025, 6, 14, 9 + number)})
     with mock.patch.object(flight, "lawnmower", return_value=(places_m + wobble[0], angles_deg + wobble[1])):
         rendered = flight.render_flight(folder, scene, survey).photos
-    scan(Request(rendered, options=options or Options()), search)
+    scan(ScanRequest(rendered, options=options or Options()), search)
 
 
 def alerted(search, people):

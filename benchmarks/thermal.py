@@ -19,7 +19,7 @@ from skysift.detect.palettes import palettes
 from skysift.detect.target import FAWN, PERSON
 from skysift.detect.training.dataset import load, read_examples
 from skysift.detect.training.evaluate import rank
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.synth.flight import Survey, TagErrors
 from skysift.synth.thermal_meadow import DAWN_SURVEY, Imager, Meadow, Things, render_meadow
 from skysift.workflows.detecting import detect_peaks
@@ -84,7 +84,7 @@ def run_case(case, seed, folder):
         folder / "photos", replace(case.meadow, seed=seed), case.imager, replace(case.survey, seed=seed)
     )
     start = time.process_time()
-    outcome, result = scan_and_report(Request(truth.photos, FAWN), folder / "search", workers=1)
+    outcome, result = scan_and_report(ScanRequest(truth.photos, FAWN), folder / "search", workers=1)
     seconds = time.process_time() - start
     assert not outcome.skipped, outcome.skipped
     alerts = truth.projection.east_north(

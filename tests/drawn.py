@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from skysift import Search
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.synth.flight import Scene, Survey, Target, Tree, render_flight
 
 BLUE, RED, YELLOW = (200, 70, 20), (30, 40, 220), (20, 220, 240)
@@ -21,7 +21,7 @@ LATER = replace(SMALL, start=datetime(2025, 6, 14, 15, 0), seed=1)
 
 def scanned(folder, *inputs, detector="anomaly", **choices):
     """Scan, and return the outcome and the assessment."""
-    outcome = scan(Request(inputs, detector=detector, **choices), folder)
+    outcome = scan(ScanRequest(inputs, detector=detector, **choices), folder)
     with Search.open(folder) as search:
         return outcome, search.assess()
 

@@ -4,13 +4,39 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from skysift.errors import SkysiftError
+from skysift.errors import SkysiftError as SkysiftError
 
 if TYPE_CHECKING:
-    from skysift.belief import Belief, ObservationModel, ScoreProcess
-    from skysift.search import Search
+    from skysift.belief import Belief as Belief
+    from skysift.belief import ObservationModel as ObservationModel
+    from skysift.belief import ScoreProcess as ScoreProcess
+    from skysift.flight.orders import Order as Order
+    from skysift.flight.orders import Word as Word
+    from skysift.search import Search as Search
+    from skysift.search.options import Options as Options
+    from skysift.search.scan import ScanRequest as ScanRequest
+    from skysift.workflows.fly.flying import open_flight as open_flight
+    from skysift.workflows.fly.request import FlyRequest as FlyRequest
+    from skysift.workflows.plan.planning import plan_flight as plan_flight
+    from skysift.workflows.plan.request import PlanRequest as PlanRequest
+    from skysift.workflows.scanning import scan_and_report as scan_and_report
 
-__all__ = ["Belief", "ObservationModel", "ScoreProcess", "Search", "SkysiftError"]
+_HOMES = {
+    "Belief": "belief",
+    "ObservationModel": "belief",
+    "ScoreProcess": "belief",
+    "Search": "search",
+    "Options": "search.options",
+    "ScanRequest": "search.scan",
+    "scan_and_report": "workflows.scanning",
+    "PlanRequest": "workflows.plan.request",
+    "plan_flight": "workflows.plan.planning",
+    "FlyRequest": "workflows.fly.request",
+    "open_flight": "workflows.fly.flying",
+    "Order": "flight.orders",
+    "Word": "flight.orders",
+}
+__all__ = ["SkysiftError", *_HOMES]
 
 # ONNX Runtime otherwise reports its use to Microsoft, from the moment that it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -18,6 +44,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def __getattr__(name: str) -> Any:
     # Numba and OpenCV take a second to import, which `skysift --help` must not pay.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'skysift' has no attribute {name!r}")
-    return getattr(import_module("skysift.search" if name == "Search" else "skysift.belief"), name)
+    return getattr(import_module(f"skysift.{_HOMES[name]}"), name)

@@ -39,3 +39,13 @@ class WriteError(SkysiftError):
 
 class ClusterError(SkysiftError):
     """The other machines of a scan cannot be reached or used."""
+
+
+class MissingExtra(SkysiftError):
+    """Something needs libraries that are installed only on request."""
+
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(
+            f'{what} needs the extra "{extra}". Install skysift again as you did before, with [{extra}] after '
+            f'its path: in its source folder, pip install ".[{extra}]"'
+        )

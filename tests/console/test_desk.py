@@ -8,7 +8,7 @@ import pytest
 
 from skysift import Search
 from skysift.console.api import news
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.workflows.desk import groundwork
 from skysift.workflows.desk.desk import STALE_MARK, Desk, make_search
@@ -131,7 +131,7 @@ def test_a_cancelled_scan_keeps_its_frames_and_the_area_drawn_before_it(meadow, 
 
     with monkeypatch.context() as patch:
         patch.setattr(Job, "progress", cancelling)
-        start_scan(desk, request := Request(meadow.photos, detector="anomaly")).wait()
+        start_scan(desk, request := ScanRequest(meadow.photos, detector="anomaly")).wait()
     assert (desk.job.state, desk.frames, desk.unfinished, desk.overview) == ("cancelled", 3, True, None)
 
     start_scan(desk, request).wait()

@@ -10,7 +10,7 @@ from skysift import Search
 from skysift.detect.standouts import Standouts
 from skysift.detect.target import FAWN
 from skysift.search.evidence.warmth import joined
-from skysift.search.scan import Request
+from skysift.search.scan import ScanRequest
 from skysift.search.stored.records import Sighting
 from skysift.synth.thermal_meadow import DAWN_SURVEY, Imager, Meadow, Things, render_meadow
 from skysift.workflows.scanning import scan_and_report
@@ -74,7 +74,7 @@ def test_one_fawn_from_two_pieces_of_a_flight_is_joined_and_twins_are_not():
 
 def scanned(folder, meadow, imager):
     truth = render_meadow(folder / "photos", meadow, imager, SURVEY)
-    outcome, result = scan_and_report(Request(truth.photos, FAWN), folder / "search", workers=1)
+    outcome, result = scan_and_report(ScanRequest(truth.photos, FAWN), folder / "search", workers=1)
     assert not outcome.skipped
     return truth, result, result.pod[result.looks > 0].mean()
 
@@ -110,5 +110,5 @@ def test_the_pod_follows_a_test_object_that_is_as_warm_as_a_fawn_or_as_a_molehil
 
 def test_smooth_ground_is_not_taken_for_blur_in_a_search_for_a_person(tmp_path):
     photos = render_meadow(tmp_path, Meadow(texture_k=1.5), Imager(), replace(SURVEY, film_mm=90)).photos[:3]
-    outcome, _ = scan_and_report(Request(photos), tmp_path / "search", workers=1)
+    outcome, _ = scan_and_report(ScanRequest(photos), tmp_path / "search", workers=1)
     assert not outcome.skipped

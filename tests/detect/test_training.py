@@ -139,7 +139,7 @@ def test_thinning_keeps_what_a_mobilenet_with_idle_channels_computes(tmp_path, t
 
 def test_without_pytorch_the_message_says_what_to_install(rings, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(SkysiftError, match=r"needs PyTorch.*\[train\]"):
+    with pytest.raises(SkysiftError, match=r"needs the extra.*\[train\]"):
         train_detector([rings], tmp_path / "ring.onnx", RECIPE)
 
 

@@ -17,7 +17,7 @@ from skysift.crew import Crew
 from skysift.detect.network import BUILT_IN
 from skysift.errors import ClusterError
 from skysift.search.frames import cluster as ours
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.synth.video import Filming, Route, render_video
 
 LOOPBACK = "127.0.0.1:0"
@@ -74,7 +74,9 @@ def test_the_search_equals_a_local_one_though_a_worker_is_killed(cluster, card, 
     monkeypatch.setattr(ours, "POLL_S", 0.01)  # shorter than a transfer, as on a slow network
     filming = Filming(Route.start(3, -4, 24).fly(3, 4), width_px=640, height_px=360, frames_per_s=2)
     render_video(card / "DJI_0009.MP4", MEADOW, filming)
-    local = Request([card], detector=str(shutil.copy(BUILT_IN["person"], tmp_path / "own.onnx")), mode="fast")
+    local = ScanRequest(
+        [card], detector=str(shutil.copy(BUILT_IN["person"], tmp_path / "own.onnx")), mode="fast"
+    )
     request = replace(local, scheduler=cluster.scheduler_address)
     with subprocess.Popen([sys.executable, "-c", WORKER, request.scheduler, tmp_path]) as worker:
         try:
@@ -96,15 +98,18 @@ def test_the_search_equals_a_local_one_though_a_worker_is_killed(cluster, card, 
 def test_a_cluster_that_cannot_be_used_is_named(cluster, card, tmp_path, monkeypatch):
     monkeypatch.setattr(ours, "NO_WORKERS_S", 0.1)
     with pytest.raises(ClusterError, match="has no workers"):
-        scan(Request([card], scheduler=cluster.scheduler_address), tmp_path / "search")
+        scan(ScanRequest([card], scheduler=cluster.scheduler_address), tmp_path / "search")
     monkeypatch.setattr(ours, "CONNECT_S", 0.2)
     with socket.socket() as closed, pytest.raises(ClusterError, match="No scheduler can be reached"):
         closed.bind(("127.0.0.1", 0))
-        scan(Request([card], scheduler=f"127.0.0.1:{closed.getsockname()[1]}"), tmp_path / "search")
+        scan(ScanRequest([card], scheduler=f"127.0.0.1:{closed.getsockname()[1]}"), tmp_path / "search")
     with pytest.raises(ClusterError, match="needs the cluster's certificate"):
-        scan(Request([card], scheduler=cluster.scheduler_address.replace("tcp", "tls")), tmp_path / "search")
+        scan(
+            ScanRequest([card], scheduler=cluster.scheduler_address.replace("tcp", "tls")),
+            tmp_path / "search",
+        )
     with pytest.raises(ClusterError, match="must be an address"):
-        scan(Request([card], scheduler=" "), tmp_path / "search")
+        scan(ScanRequest([card], scheduler=" "), tmp_path / "search")
     assert not (tmp_path / "search").exists()
 
 
@@ -119,7 +124,7 @@ def test_a_scan_stops_with_its_frames_kept_when_every_worker_has_gone(cluster, c
     monkeypatch.setattr(ours, "POLL_S", 0.05)
     monkeypatch.setattr(ours.ClusterReader, "at_once", lambda *_: 1)
     cluster.scale(1)
-    request = Request([card], detector="anomaly", scheduler=cluster.scheduler_address)
+    request = ScanRequest([card], detector="anomaly", scheduler=cluster.scheduler_address)
     with pytest.raises(ClusterError, match="lost all of its workers"):
         scan(request, tmp_path / "search", Crew(1, lose_all))
     with Search.open(tmp_path / "search") as search:

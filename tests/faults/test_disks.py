@@ -19,7 +19,7 @@ from skysift.files import replacing
 from skysift.geo.grid import Grid
 from skysift.geo.projection import Projection
 from skysift.geo.rasters import write_geotiff
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored import database
 from skysift.search.stored.store import Store, exclusive
 
@@ -106,7 +106,7 @@ def test_a_file_held_by_another_program_is_waited_for_and_then_named(tmp_path, m
 def test_a_card_that_is_pulled_out_stops_the_scan_and_may_come_back_elsewhere(card, tmp_path, undisturbed):
     pull = at("Reading frames", 2, lambda: card.parent.rename(tmp_path / "F"))
     with pytest.raises(SearchError, match=r"went away.*put the card back"):
-        scan(Request([card], detector="anomaly"), tmp_path / "search", pull)
+        scan(ScanRequest([card], detector="anomaly"), tmp_path / "search", pull)
     outcome, _ = scanned(tmp_path / "search", tmp_path / "F")
     assert (outcome.added, outcome.already_stored) == (1, 2)
     undisturbed(tmp_path / "search")

@@ -11,7 +11,7 @@ from skysift.errors import InputError
 from skysift.ingest.optics import Dewarp
 from skysift.ingest.tags import Tags, read_tags
 from skysift.search.review import captures
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.sim.camera import RenderedCamera
 from skysift.synth.route import Route
 
@@ -42,7 +42,7 @@ def test_a_recording_can_be_scanned(tmp_path):
     assert_allclose(
         (tags.width, tags.height_m, tags.yaw_deg, tags.pitch_deg, tags.focal_px), (800, 20, 90, -90, 800)
     )
-    outcome = scan(Request([photo.parent], detector="anomaly"), tmp_path / "b")
+    outcome = scan(ScanRequest([photo.parent], detector="anomaly"), tmp_path / "b")
     assert (outcome.added, outcome.skipped, outcome.flights[0].performance.unmatched) == (4, {}, 0)
 
 

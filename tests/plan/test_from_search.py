@@ -17,7 +17,7 @@ from skysift.geo.grid import Grid
 from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, information_table
 from skysift.search.options import Options
 from skysift.search.outlook import SearchOutlook
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.records import Ground
 from skysift.synth.flight import Survey, render_flight
 
@@ -29,7 +29,7 @@ def scanned(tmp_path_factory):
     """The demo's flight from 35 m, about the launch point."""
     folder = tmp_path_factory.mktemp("search")
     photos = render_flight(folder / "photos", survey=Survey(width_px=1000, height_px=750)).photos
-    scan(Request(photos, detector="anomaly"), folder / "search")
+    scan(ScanRequest(photos, detector="anomaly"), folder / "search")
     return folder / "search"
 
 

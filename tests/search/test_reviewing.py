@@ -19,7 +19,7 @@ from skysift.search.correcting import Amendment, correct_flight
 from skysift.search.frames.intake import Corrections, digest_of
 from skysift.search.options import Options
 from skysift.search.review.preview import preview
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.pictures import from_file
 from skysift.search.stored.records import Evidence, Frame, Numbered, Sightings
 from skysift.synth.flight import Target
@@ -204,7 +204,7 @@ def test_a_review_goes_on_at_every_stage_of_a_scan(meadow, search, tmp_path):
             stages[stage] = search.assess(), search.views(person), search.give_verdict([person], "dismissed")
             previews.append(preview(search.folder))
 
-    scan(Request(later.photos, detector="anomaly"), search.folder, Crew(1, review))
+    scan(ScanRequest(later.photos, detector="anomaly"), search.folder, Crew(1, review))
     assert {"Reading frames", "Finding canopy", "Fusing looks", "Drawing"} <= set(stages)
     assert all((a.pod == first.pod).all() and len(views) == person.looks for a, views, _ in stages.values())
     assert stages["Drawing"][0].behind and not search.assess().behind

@@ -18,7 +18,7 @@ from skysift.detect.target import Target
 from skysift.errors import InputError, SearchError
 from skysift.search.frames.intake import Corrections
 from skysift.search.frames.tracks import Track
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.search.stored.store import Store
 from skysift.synth.flight import render_flight
@@ -90,12 +90,12 @@ def test_a_killed_scan_resumes(meadow, search, tmp_path, stage):
     program = f"""
 import os, pathlib, signal, sys
 from skysift.crew import Crew
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 def die(stage, done, total):
     if (stage, done) == ({stage!r}, 5):
         os.kill(os.getpid(), signal.SIGKILL)
 photos, folder = map(pathlib.Path, sys.argv[1:])
-scan(Request([photos], detector="anomaly"), folder, Crew(2, die))
+scan(ScanRequest([photos], detector="anomaly"), folder, Crew(2, die))
 """
     photos, folder = meadow.photos[0].parent, tmp_path / "killed"
     assert subprocess.call([sys.executable, "-c", program, photos, folder]) == -signal.SIGKILL
@@ -119,7 +119,7 @@ def test_a_worker_process_gives_what_one_thread_does(meadow, search, tmp_path, m
         while crew.processes.run(os.getpid) == os.getpid():
             time.sleep(0.05)
         crew.processes._workers = 1  # which leaves no job to this process
-        scan(Request(meadow.photos, detector="anomaly"), tmp_path / "two", crew)
+        scan(ScanRequest(meadow.photos, detector="anomaly"), tmp_path / "two", crew)
     with Search.open(tmp_path / "two") as two:
         stored = (
             "SELECT * FROM records WHERE kind IN ('Detection', 'Cover', 'Ground', 'Evidence') ORDER BY 1, 2"
@@ -134,7 +134,7 @@ def test_a_later_scan_reads_no_earlier_frame_but_those_at_the_ends(search, tmp_p
     track, read, find = search.store.get(Track, 1), set(), Store.find_bytes
     monkeypatch.setattr(Store, "find_bytes", lambda *asked: read.add(asked[1:]) or find(*asked))
     monkeypatch.setattr(Store, "all", lambda s, kind: {n: s.get(kind, n) for n in s.numbers(kind)})
-    scan(Request(later.photos, detector="anomaly"), search.folder)
+    scan(ScanRequest(later.photos, detector="anomaly"), search.folder)
     earlier = {number for kind, number in read if kind in ("Frame", "Features", "Pictures") and number <= 8}
     assert earlier <= {*track.outermost, 1, 8} != set(range(1, 9))
 

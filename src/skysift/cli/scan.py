@@ -76,12 +76,12 @@ def scan(
         from skysift.search.frames.intake import Corrections
         from skysift.search.frames.surveys import Elevation
         from skysift.search.options import Options
-        from skysift.search.scan import NothingUsable, Request
+        from skysift.search.scan import NothingUsable, ScanRequest
         from skysift.workflows.scanning import scan_and_report
 
         reading = Reading(coordinate_order, focal, log, clock_offset)
         table = read_poses(poses) if poses else None
-        request = Request(
+        request = ScanRequest(
             inputs,
             None if target is None else Target.parse(target),
             detector,
@@ -112,6 +112,9 @@ def scan(
         except NothingUsable as error:
             show_skipped(error.skipped)
             _warn_of_unused(table)
+            raise
+        except KeyboardInterrupt:
+            warn("Stopped. The frames read so far are kept; run the same command to go on.")
             raise
     _warn_of_unused(table)
     show_search(output, assessment, outcome, as_json)

@@ -108,7 +108,7 @@ class Handover:
     @cached_property
     def captions(self) -> dict[int, tuple[str, float, int, int]]:
         """Each frame's name, its time in a video or NaN, its width and its height."""
-        captions = {}
+        captions: dict[int, tuple[str, float, int, int]] = {}
         for each in self.rosters:
             facts = zip(each.names, each.times_in_video_s, each.widths, each.heights, strict=True)
             captions |= dict(zip(each.frames, facts, strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skysift.errors import InputError
+from skysift.errors import InputError, MissingExtra
 from skysift.files import read_within
 from skysift.ingest.attitude import wrapped
 from skysift.ingest.gimbals import REPORTS, Gimbal, heading_of
@@ -52,7 +52,7 @@ def read_tlog(path: Path) -> Log:
     try:
         from pymavlink.dialects.v20 import ardupilotmega as dialect
     except ImportError:
-        raise InputError(f"{path}: reading a MAVLink log needs pip install 'skysift[mavlink]'.") from None
+        raise MissingExtra(f"{path}: reading a MAVLink log", "mavlink") from None
     kinds = {kind.msgname: kind for kind in dialect.mavlink_map.values()}
     kinds = {name: kinds[name] for name in (_POSITION, *REPORTS, *_TRIGGERS)}
     found = read_packets(read_within(path, MAX_BYTES, "a log"), list(kinds.values()))

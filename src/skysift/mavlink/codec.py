@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from skysift.errors import SkysiftError
+from skysift.errors import MissingExtra, SkysiftError
 
 Message = Any
 ARDUPILOT, PX4 = 3, 12  # as a heartbeat names them
@@ -17,7 +17,7 @@ def dialect() -> ModuleType:
     try:
         from pymavlink.dialects.v20 import ardupilotmega
     except ImportError:
-        raise LinkError("Talking to a vehicle needs pip install 'skysift[mavlink]'.") from None
+        raise MissingExtra("Talking to a vehicle", "mavlink") from None
     return ardupilotmega
 
 

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any, Protocol
 
+from skysift.errors import MissingExtra
 from skysift.mavlink.address import Network, Serial, parse_address
 from skysift.mavlink.codec import LinkError
 
@@ -32,7 +33,7 @@ def open_port(url: str) -> Port:
             return _SerialPort(address)
         return _UdpPort(address) if address.udp else _TcpPort(address)
     except ImportError:
-        raise LinkError("A serial port needs pip install 'skysift[mavlink]'.") from None
+        raise MissingExtra("A serial port", "mavlink") from None
     except (OSError, ValueError) as error:
         raise LinkError(f"{url}: cannot be opened ({getattr(error, 'strerror', None) or error}).") from None
 

@@ -43,7 +43,7 @@ Reader = Callable[[Scorer, Sequence[Frame], Crew], tuple[Read, Crew]]
 
 
 @dataclass(frozen=True)
-class Request:
+class ScanRequest:
     """What to scan, and how. None takes a stored search's own choice, or the default."""
 
     inputs: Sequence[Path]
@@ -77,7 +77,7 @@ class NothingUsable(InputError):
         self.skipped = skipped if len(skipped) > 1 else {}
 
 
-def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
+def scan(request: ScanRequest, folder: Path, crew: Crew = ALONE) -> Outcome:
     """Add frames to the search in `folder`, which is made if it is absent and removed again if that fails."""
     photos, videos = find_photos(request.inputs), find_videos(request.inputs)
     if not photos and not videos:
@@ -94,7 +94,7 @@ def scan(request: Request, folder: Path, crew: Crew = ALONE) -> Outcome:
 
 
 class _Scan:
-    def __init__(self, request: Request, store: Store, crew: Crew, reader: Reader) -> None:
+    def __init__(self, request: ScanRequest, store: Store, crew: Crew, reader: Reader) -> None:
         self.request, self.store, self.crew, self.started = request, store, crew, time.monotonic()
         self.shelf = Shelf(store, request.corrections)
         self.tracks = list(tracks_of(store).values())

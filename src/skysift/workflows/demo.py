@@ -5,7 +5,7 @@ from pathlib import Path
 from skysift.errors import InputError
 from skysift.progress import Progress
 from skysift.search.assessed.assessment import Assessment
-from skysift.search.scan import Outcome, Request
+from skysift.search.scan import Outcome, ScanRequest
 from skysift.search.stored.practice import DEMO_PHOTOS
 from skysift.synth.flight import render_flight
 from skysift.workflows.scanning import scan_and_report
@@ -16,4 +16,4 @@ def run_demo(folder: Path, progress: Progress | None = None) -> tuple[Outcome, A
     photos = folder / DEMO_PHOTOS
     if (folder / "search.sqlite").exists() and not photos.is_dir():
         raise InputError(f"{folder} holds a real search; give the demo another folder with -o.")
-    return scan_and_report(Request(render_flight(photos).photos), folder, progress=progress)
+    return scan_and_report(ScanRequest(render_flight(photos).photos), folder, progress=progress)

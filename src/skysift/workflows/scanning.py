@@ -8,13 +8,13 @@ from skysift.search import Search
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.options import Options
 from skysift.search.salvage import salvage
-from skysift.search.scan import Outcome, Request, scan
+from skysift.search.scan import Outcome, ScanRequest, scan
 from skysift.workflows.cores import all_cores
 from skysift.workflows.updating import update_and_report
 
 
 def scan_and_report(
-    request: Request, folder: Path, workers: int | None = None, progress: Progress | None = None
+    request: ScanRequest, folder: Path, workers: int | None = None, progress: Progress | None = None
 ) -> tuple[Outcome, Assessment]:
     with all_cores(workers, progress) as crew:
         outcome = scan(request, folder, crew)

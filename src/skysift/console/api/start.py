@@ -109,10 +109,10 @@ class Scan(Form):
 def scan(call: Call) -> None:
     from skysift.search.frames.intake import Corrections
     from skysift.search.frames.surveys import Elevation
-    from skysift.search.scan import Request
+    from skysift.search.scan import ScanRequest
 
     asked = call.form(Scan)
-    request = Request(
+    request = ScanRequest(
         [call.reach.tree(asked.path)],
         Target.parse(asked.target) if asked.target else None,
         f"color:{asked.colour}" if asked.colour else asked.detector,

@@ -16,7 +16,7 @@ from skysift.detect.network import Card
 from skysift.detect.training import USUAL_STEPS
 from skysift.detect.training.dataset import Example, Sample, load, read_examples, split_by_scene
 from skysift.detect.training.evaluate import Share, rank
-from skysift.errors import InputError, SkysiftError
+from skysift.errors import InputError, MissingExtra
 from skysift.progress import Progress, silent
 
 TARGET_PX = (12, 32)  # images are scaled until a typical target's longer side is in this range
@@ -106,10 +106,7 @@ def _check(recipe: Recipe, output: Path) -> None:
     if recipe.method == "hog" and (recipe.people or recipe.backbone):
         raise InputError("--people and --backbone are for the network, not for HOG.")
     if recipe.method == "network" and not all(map(importlib.util.find_spec, ("torch", "safetensors"))):
-        raise SkysiftError(
-            "Training a network needs PyTorch. In skysift's folder, run: pip install '.[train]'. "
-            "--method hog works without it."
-        )
+        raise MissingExtra("Training a network, unlike --method hog,", "train")
 
 
 def _card(training: list[Example], target: str, recipe: Recipe) -> Card:

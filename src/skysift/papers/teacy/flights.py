@@ -17,7 +17,7 @@ from skysift.ingest.poses import read_poses
 from skysift.search import Search
 from skysift.search.frames.intake import Corrections
 from skysift.search.known import Known, Labelled, label_looks
-from skysift.search.scan import Request, scan
+from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.records import Evidence, Ground
 from skysift.synth import flight as rendered
 from skysift.synth.figures import draw_figure
@@ -48,7 +48,9 @@ def copr_flights(copr: Path, scratch: Path, seed: int, crew: Crew) -> Iterator[D
 
     def scanned(photos: Path, target: Target, lat_lon: NDArray, name: str) -> Labelled:
         poses = Corrections(read_poses(copr / "poses.csv"))
-        return _scanned(Request([photos], target, DETECTOR, corrections=poses), lat_lon, scratch / name, crew)
+        return _scanned(
+            ScanRequest([photos], target, DETECTOR, corrections=poses), lat_lon, scratch / name, crew
+        )
 
     labelled = scanned(copr / "images", MARKER, markers, "markers")
     yield Dataset("markers", f"{len(markers)} real cloth markers in {COPR_CREDIT}", labelled)
@@ -80,14 +82,14 @@ def rendered_flight(scratch: Path, seed: int, crew: Crew, *, quick: bool) -> Dat
     )
     truth = rendered.render_flight(scratch / "photos", scene, survey)
     labelled = _scanned(
-        Request(truth.photos, PERSON, DETECTOR), truth.people_lat_lon, scratch / "drawn", crew
+        ScanRequest(truth.photos, PERSON, DETECTOR), truth.people_lat_lon, scratch / "drawn", crew
     )
     return Dataset(
         "rendered", f"{len(scene.people)} drawn figures in a rendered flight; not real data", labelled
     )
 
 
-def _scanned(request: Request, lat_lon: NDArray, folder: Path, crew: Crew) -> Labelled:
+def _scanned(request: ScanRequest, lat_lon: NDArray, folder: Path, crew: Crew) -> Labelled:
     scan(request, folder, crew)
     known = [Known(str(n), lat, lon, typed=False) for n, (lat, lon) in enumerate(lat_lon.tolist())]
     with Search.open(folder) as search:

@@ -155,7 +155,8 @@ class Candidates(Sequence[Candidate]):
         for lead, first, *row, verdict, mark in zip(
             self.lead.tolist(), self.first.tolist(), *columns, strict=True
         ):
-            yield Candidate(*(*row, verdict or None, mark or None, *self._sightings(lead, first)))
+            row += verdict or None, mark or None, *self._sightings(lead, first)
+            yield Candidate(*row)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

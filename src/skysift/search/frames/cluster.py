@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from skysift.crew import Crew
-from skysift.errors import ClusterError, SkysiftError
+from skysift.errors import ClusterError, MissingExtra, SkysiftError
 from skysift.geo.camera import Camera
 from skysift.search.frames.intake import PhotoFile, Pixels
 from skysift.search.frames.readers import Read, Scorer
@@ -26,7 +26,7 @@ try:
     from distributed import Client, KilledWorker, Security
     from distributed.utils import silence_logging_cmgr
 except ImportError:
-    raise ClusterError('--scheduler needs Dask: install skysift with the extra "cluster".') from None
+    raise MissingExtra("--scheduler", "cluster") from None
 
 CONNECT_S = 10.0
 NO_WORKERS_S = 30.0  # time enough for one to be started again

@@ -9,10 +9,10 @@ from skysift.workflows.desk.desk import Desk
 from skysift.workflows.desk.jobs import Job
 
 if TYPE_CHECKING:
-    from skysift.search.scan import Request
+    from skysift.search.scan import ScanRequest
 
 
-def start_scan(desk: Desk, request: "Request") -> Job:
+def start_scan(desk: Desk, request: "ScanRequest") -> Job:
     if desk.simulated and not all(path.resolve().is_relative_to(desk.folder) for path in request.inputs):
         raise InputError("This search is simulated; make another for real photos.")
 
