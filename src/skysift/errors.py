@@ -27,9 +27,10 @@ class SearchError(SkysiftError):
 class DamageError(SearchError):
     """Part of a stored search is not what was written."""
 
-    def __init__(self, where: object = "search.sqlite") -> None:
+    def __init__(self, where: object = "search.sqlite", cause: object = None) -> None:
         super().__init__(
-            f"{where} is damaged. `skysift salvage SEARCH -o NEW` copies all that is whole into a new search."
+            f"{where} is damaged{f' ({cause})' if cause else ''}. "
+            "`skysift salvage SEARCH -o NEW` copies all that is whole into a new search."
         )
 
 
@@ -47,5 +48,5 @@ class MissingExtra(SkysiftError):
     def __init__(self, what: str, extra: str) -> None:
         super().__init__(
             f'{what} needs the extra "{extra}". Install skysift again as you did before, with [{extra}] after '
-            f'its path: in its source folder, pip install ".[{extra}]"'
+            f'its path: from its source folder, that is pip install ".[{extra}]"'
         )

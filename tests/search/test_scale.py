@@ -178,6 +178,8 @@ def test_the_ground_between_two_areas_takes_no_cells(whole, tmp_path):
     assert not scanned(folder, tmp_path / "far")[0].skipped
     with Search.open(folder) as search:
         a, outlook = write_outputs(search), SearchOutlook(search)
+        there = SearchOutlook(search, launch_m=a.projection.east_north((elsewhere.lat, elsewhere.lon)))
+    assert (outlook.flight, there.flight) == (1, 2)  # each plan rests on the flight over its own ground
     assert len(a.regions) == 2 and a.layout.size < 30_000 and a.grid.size > 10**9
     assert a.flat("probability").sum() + a.elsewhere == pytest.approx(1)
     assert a.segments[0].area_ha == pytest.approx(a.layout.size / 1e4)

@@ -65,6 +65,10 @@ def train(
         outcome = train_detector(folders, output, recipe, held_out=held_out or (), progress=progress)
     if not outcome.separate_scenes:
         warn("The held-out images share a scene with the others, so expect worse figures on new ground.")
+    if outcome.recall.value < 0.5:
+        warn(
+            "This detector misses most of the held-out targets. Give it more labelled images, or more --steps."
+        )
     card = outcome.card
     if as_json:
         figures = {
@@ -80,7 +84,7 @@ def train(
         show_json({"detector": str(output)} | card.model_dump() | figures)
         return
     scale = f"{card.target_size_m:.3g} m long, at {100 * card.resolution_m:.3g} cm a pixel"
-    echo(f"Wrote {output}: it finds '{card.target}', {scale}.")
+    echo(f"Wrote {output}: it looks for '{card.target}', {scale}.")
     echo(f"Trained on {outcome.training_images} images; {outcome.held_out_images} were held out.")
     echo(f"On those, at the threshold {card.threshold:.2f} that they set:")
     echo(f"  precision {outcome.precision}\n  recall    {outcome.recall}")

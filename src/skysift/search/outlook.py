@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 from scipy.special import logit, ndtri
 
@@ -21,19 +21,22 @@ from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, Foresight, 
 from skysift.search.search import Search
 from skysift.search.stored.records import Evidence, Frame, Ground, Performance
 
+NEAR_M = 3000.0  # a flight this much farther from the launch point than the nearest is of other ground
 _PODS = np.linspace(0, 1, 101)
 
 
 class SearchOutlook:
     """The `plan.outlook.Outlook` of a search. `assumptions` stand in for its own, which stay as they are."""
 
-    def __init__(self, search: Search, assumptions: Assumptions | None = None) -> None:
+    def __init__(
+        self, search: Search, assumptions: Assumptions | None = None, launch_m: ArrayLike = (0, 0)
+    ) -> None:
         self.assessment = a = _assessed(search, assumptions)
         self._assumptions = assumptions or search.store.find(Assumptions) or Assumptions()
         self._prior = self._assumptions.prior()
         if a.expected is None and len(found := a.candidates.id[a.candidates.verdict == "found"]):
             raise InputError(f"{search.folder}: the subject has been found, as candidate {found[0]}.")
-        self._read_flights(search)
+        self._read_flights(search, launch_m)
         self._read_masses()
         if a.expected is not None:
             information_table()  # which may have to compile, and must not use up the planner's time
@@ -112,12 +115,14 @@ class SearchOutlook:
         before = self.assessment.pos / (1 - (self.assessment.rest_of_world or 0.0))
         return min(before + (1 - before) * found / max(self._ground_in_all, 1e-300), 1.0)
 
-    def _read_flights(self, search: Search) -> None:
-        """The latest flight that was scored at its true scale speaks for the detector."""
+    def _read_flights(self, search: Search, launch_m: ArrayLike) -> None:
+        """Of the flights near the launch point, the latest scored at its true scale speaks for the detector."""
         store, performances = search.store, search.store.all(Performance)
-        number = max(performances, key=lambda n: (not performances[n].out_of_scale, n))
         grounds = {n: ground for n, ground in store.all(Ground).items() if n in performances}
         cameras = {n: _cameras_m(ground) for n, ground in grounds.items()}
+        away_m = {n: np.hypot(*(each[:, :2] - launch_m).T).min() for n, each in cameras.items()}
+        near = [n for n in away_m if away_m[n] <= min(away_m.values()) + NEAR_M]
+        self.flight = number = max(near, key=lambda n: (not performances[n].out_of_scale, n))
         frame, placement = next(iter(grounds[number].placed.items()))
         tags, lens = store.get(Frame, frame).tags, placement.camera.lens
         evidence = store.get(Evidence, number)

@@ -50,7 +50,7 @@ def connected(address: str) -> Iterator[Client]:
         try:
             client = Client(address, timeout=CONNECT_S, set_as_default=False)
         except (OSError, RuntimeError, TypeError, ValueError) as error:
-            cause = error.__cause__ or error
+            cause = str(error.__cause__ or error).rpartition(">: ")[2]  # Dask puts its connector's repr first
             raise ClusterError(f"No scheduler can be reached at {address}: {cause}") from None
         try:
             _check_workers(client, address)

@@ -70,7 +70,7 @@ def explain(path: Path, error: Exception) -> SearchError:
         isinstance(error, sqlite3.OperationalError | UnicodeDecodeError)
         or type(error) is sqlite3.DatabaseError
     ):
-        return DamageError(f"{path} ({error})")
+        return DamageError(path, error)
     return SearchError(f"{path}: {error}.")
 
 

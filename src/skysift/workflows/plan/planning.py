@@ -152,7 +152,11 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
     if _simulated(setting):
         yield "SIMULATED: this plan is for a simulated search. Do not fly it."
     if setting.guessed_aircraft and (formats or not imaging.disc):
-        camera = " with the search's camera" if request.search else ""
+        camera = (
+            f" with the camera of flight {setting.outlook.flight}"
+            if isinstance(setting.outlook, SearchOutlook)
+            else ""
+        )
         yield f"No --aircraft was given, so this is planned for a {aircraft.name}{camera}."
     if not setting.has_prior:
         yield "The search has no prior or area, so this plan covers only the box round its photos."
@@ -161,11 +165,15 @@ def _notes(setting: Setting, plan: Plan, formats: Sequence[MissionFormat]) -> It
     if rules.obstacle_m < request.obstacle_m:
         yield f"At {imaging.height_m:g} m this route does not clear obstacles of {request.obstacle_m:g} m."
     if isinstance(setting.outlook, SearchOutlook):
+        boxes = [shapely.box(*region.grid.bounds_m) for region in setting.outlook.assessment.regions]
+        if (far_m := shapely.distance(boxes, shapely.Point(site.launch_m)).max()) > pilot.range_m / 2:
+            yield f"Part of the search lies {far_m / 1000:.1f} km away, out of range. Plan for it separately."
         usual_m = setting.outlook.foresight.performance.resolution_m * imaging.lenses[0].focal_px
         if rules.floor_m > 1.1 * usual_m:
             yield (
-                f"Even a close look, from {rules.floor_m:g} m, shows less detail than the search has had, which "
-                f"takes {usual_m:.0f} m. Lower --obstacle-height if nothing there is {rules.obstacle_m:g} m tall."
+                f"Even a close look, from {rules.floor_m:g} m, shows less detail than flight {setting.outlook.flight} "
+                f"did; matching it means flying at {usual_m:.0f} m. "
+                f"Lower --obstacle-height if nothing there is {rules.obstacle_m:g} m tall."
             )
     if setting.target.name == "fawn" and not imaging.lenses[0].thermal:
         yield "This camera is not thermal. A fawn in tall grass seldom shows in colour, whatever the POS says."

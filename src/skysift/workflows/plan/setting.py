@@ -178,7 +178,8 @@ def _after_search(request: PlanRequest, named: Aircraft | None, target: Target, 
         if (projection := settings.projection) is None:
             raise InputError(f"{request.search} has no flight yet; plan from --prior or --area alone.")
         assumptions, target = request.assumptions(stored, projection), settings.target
-        outlook = SearchOutlook(search, None if assumptions is stored else assumptions)
+        launch_m = projection.east_north(request.launch)
+        outlook = SearchOutlook(search, None if assumptions is stored else assumptions, launch_m)
     known = named or aircraft_tagged(outlook.camera)
     lenses = _lenses_after(outlook, known, target) if known else ()
     if named is None:  # the photos may be smaller than the table has them
