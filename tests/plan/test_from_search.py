@@ -11,7 +11,7 @@ from plan.places import LAUNCH, metres, plan, read_lines, read_waypoints, write_
 from scipy import stats
 
 from skysift import Search
-from skysift.belief import Views
+from skysift.belief import Curve, Views
 from skysift.errors import InputError
 from skysift.geo.grid import Grid
 from skysift.search.evidence.foresight import LOG_ODDS, SEPARATIONS, information_table
@@ -58,6 +58,16 @@ def test_unseen_ground_a_new_angle_and_a_lower_height_each_beat_the_same_view(se
     aside = chance_from(outlook, cameras_m + np.array([10, 5, 0]), seen_m)
     assert 0 < same < aside < chance_from(outlook, cameras_m * (1, 1, 0.6), seen_m)
     assert chance_from(outlook, cameras_m + np.array([500, 0, 0]), seen_m + np.array([500, 0])) > 1.2 * aside
+
+
+def test_more_knots_on_the_same_curve_leave_a_higher_flights_forecast_alone(search):
+    """A calibration adds such knots, also where the curve fades out."""
+    plain = SearchOutlook(search).foresight
+    model, higher_m = plain.performance.model, plain.performance.resolution_m * np.array([1.5, 2.4])
+    knots = np.union1d(model.target.mean.x, higher_m)
+    target = replace(model.target, mean=Curve(tuple(knots), tuple(model.target.mean(knots))))
+    dense = replace(plain, performance=replace(plain.performance, model=replace(model, target=target)))
+    assert dense.shift(higher_m) == pytest.approx(plain.shift(higher_m))
 
 
 def test_the_forecast_for_new_ground_agrees_with_the_flights_own_pod(search):

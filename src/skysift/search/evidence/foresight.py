@@ -13,7 +13,7 @@ from skysift.belief import Belief, Curve, ObservationModel, ScoreProcess, alert_
 from skysift.belief.flights import SAME_TARGET
 from skysift.detect.target import Target
 from skysift.plan.imaging import detail
-from skysift.search.evidence.fitting import ALERT_RATIO
+from skysift.search.evidence.fitting import ALERT_RATIO, UNTRIED
 from skysift.search.evidence.visibility import BAND, BLIND_DAY
 from skysift.search.stored.records import Performance
 
@@ -49,7 +49,7 @@ class Foresight:
         )
         # A scan ends its curve at nothing, for views that no figure vouches for. The next one plants its own.
         fades = len(knots) > 1 and model.shift_at(np.array(knots[-1])) < 1e-6
-        measured_m = np.clip(resolution_m, knots[0], knots[-2 if fades else -1])
+        measured_m = np.clip(resolution_m, knots[0], knots[-1] * (UNTRIED[0] / UNTRIED[1] if fades else 1))
         kept = detail(self.target, self.thermal, resolution_m) / detail(self.target, self.thermal, measured_m)
         return np.maximum(model.shift_at(measured_m) * kept, 1e-9)
 
