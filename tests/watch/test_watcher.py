@@ -76,3 +76,29 @@ def test_a_switch_to_thermal_and_back_raises_no_second_colour_alert(pilot, groun
     before = list(pilot.raised)
     pilot.show([colour] * 4)
     assert (pilot.raised, [ring.number for ring in pilot.watcher.rings]) == (before, [1])
+
+
+@pytest.mark.parametrize("aside_px", [0, 90])
+def test_a_twin_who_follows_a_cut_at_once_is_a_new_alert(pilot, aside_px):
+    for seed in range(3):
+        pilot.fly(ground_of(seed, [(FIGURE_PX[0] + seed * aside_px, FIGURE_PX[1])]), [OVER] * 6)
+    assert pilot.raised == [1, 2, 3]
+
+
+def test_a_twin_who_comes_later_to_the_ground_beside_an_alert_is_a_new_one(pilot, ground):
+    pilot.fly(ground, [OVER] * 4)
+    pilot.fly(ground_of(0), [OVER] * 10)
+    pilot.fly(ground_of(0, [(FIGURE_PX[0] + 90, FIGURE_PX[1])]), [OVER] * 4)
+    assert pilot.raised == [1, 2]
+
+
+def test_one_picture_that_matches_nothing_raises_no_second_alert(pilot, ground):
+    pilot.fly(ground, [OVER] * 6)
+    pilot.fly(ground_of(1), [OVER])
+    pilot.fly(ground, [OVER] * 6)
+    assert (pilot.raised, [ring.number for ring in pilot.watcher.rings]) == ([1], [1])
+
+
+def test_a_person_on_water_that_never_matches_is_one_alert(pilot):
+    pilot.show(OVER.of(ground_of(step, [(1000 + 15 * step, 700)]), SIZE) for step in range(10))
+    assert pilot.raised == [1]

@@ -26,7 +26,7 @@ LOG_ALERT = 10.0
 MAX_LOOKS = 6  # of one object at one scale that are fused
 WALK, LONGEST_WALK_S = 1.0, 3.0  # in its own lengths a second; and for how long that widens its gate
 LATELY_S, LATELY_LOOKS = 2.0, 4  # an object that is unseen for longer than both is out of sight
-ADRIFT = 0.12  # the gate, where nothing shows how the ground has moved
+ADRIFT = 0.12  # the gate over ground that cannot be followed, such as water
 MAX_REMEMBERED, MAX_RECALLED = 200, 24  # alerts that are known again, and those that one look is matched to
 NOWHERE = np.full(2, np.nan)
 
@@ -92,13 +92,19 @@ class LiveTracks:
         self.tracks: list[LiveTrack] = []
         self._units = np.array([1.0, aspect])
         self._looks_s, self._lately_s = deque[float](maxlen=LATELY_LOOKS), -math.inf
+        self._followed = deque[bool](maxlen=LATELY_LOOKS)  # whether each look's motion was found
 
     @property
     def alerts(self) -> list[LiveTrack]:
         return [track for track in self.tracks if track.number]
 
     def move(self, motion: NDArray | None, now_s: float) -> None:
-        """Carry all along with the ground. If its motion is unknown, only what is seen again at once keeps a place."""
+        """Carry all along with the ground. If its motion is unknown, only what is seen again at once keeps a place.
+
+        Where the ground was being followed until now, that is a cut to other ground, and nothing keeps its place.
+        """
+        is_cut = motion is None and len(self._followed) == LATELY_LOOKS and all(self._followed)
+        self._followed.append(motion is not None)
         if motion is None:
             self._looks_s.clear()
         self._looks_s.append(now_s)
@@ -109,7 +115,7 @@ class LiveTracks:
                 track.at, track.length = at, track.length * (zoom if track.in_view else 1.0)
         for track in self.tracks:
             track.adrift |= motion is None
-            if track.adrift and track.seen_s < self._lately_s:
+            if is_cut or (track.adrift and track.seen_s < self._lately_s):
                 track.at = NOWHERE
         alerts = sorted(self.alerts, key=lambda track: track.seen_s)[-MAX_REMEMBERED:]
         self.tracks = alerts + [t for t in self.tracks if not t.number and t.seen_s >= self._lately_s]
@@ -144,7 +150,7 @@ class LiveTracks:
         Those that should be in view or near it are tried, and the latest of those that have no place.
         """
         unseen = [track for track in self.alerts if track.seen_s < self._lately_s]
-        lost = [track for track in reversed(unseen) if np.isnan(track.at).any()]
+        lost = [track for track in reversed(self.alerts) if np.isnan(track.at).any()]
         near = sorted(
             (t for t in unseen if np.abs(t.at - 0.5).max() < 2), key=lambda t: np.abs(t.at - 0.5).max()
         )
@@ -171,9 +177,13 @@ class LiveTracks:
         now_s: float,
         apart: float = APART,
     ) -> NDArray:
-        """Return how far (n, 2) places lie from a track, in its gates. Only its own colour may have walked."""
+        """Return how far (n, 2) places lie from a track, in its gates. Only its own colour may have walked.
+
+        What has been out of sight is known again only in its old place. Anything else may be someone new, and a
+        second alert on one person costs less than none on another.
+        """
         shorter, longer = sorted((length, track.length))
         gate = max(apart * shorter, 0.6 * longer)
         walk = WALK * track.length * min(now_s - track.seen_s, LONGEST_WALK_S) + ADRIFT * track.adrift
-        away = np.linalg.norm((at - track.at) * self._units, axis=1)
-        return away / (gate + walk * same_colour(track.colour, colours))
+        may_walk = same_colour(track.colour, colours) & (track.seen_s >= self._lately_s)
+        return np.linalg.norm((at - track.at) * self._units, axis=1) / (gate + walk * may_walk)
