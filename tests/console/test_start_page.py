@@ -1,8 +1,10 @@
 """Starting a search, and finding the way back to one."""
 
 import os
+import re
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -15,6 +17,7 @@ from skysift.console.session.folders import known_searches
 from skysift.console.session.session import make_search
 from skysift.console.state import Console
 from skysift.export.preferences import team_notation
+from skysift.search import scan as scan_module
 from skysift.search.stored.practice import rehearsals
 
 
@@ -111,3 +114,25 @@ def test_choosing_a_base_map_does_not_change_the_format_of_positions(laptop, sea
     laptop.post("/api/prefer", {"notation": "dd"})
     laptop.post("/api/prefer", {"base_map": None})
     assert team_notation(search_folder) == "dd"
+
+
+def test_an_early_alert_is_judged_while_the_scan_runs(console, laptop, meadow, tmp_path, monkeypatch):
+    if not chromium_path():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
+    judged, finish = threading.Event(), scan_module.finish
+    monkeypatch.setattr(scan_module, "finish", lambda *given: (judged.wait(90), finish(*given)))
+    laptop.post("/api/new", {"name": "New", "inside": str(tmp_path)})
+    laptop.post("/api/scan", {"path": str(meadow.photos[0].parent), "detector": "anomaly"})
+    expect.set_options(timeout=PATIENCE_MS)
+    faults = []
+    with chromium() as browser:
+        visitor = Visitor(browser, faults, console.url)
+        visitor.press(re.compile("A · "))
+        visitor.sees("Within about", ".sheet")
+        visitor.press("Found")
+        visitor.sees("1 · found")
+        judged.set()
+        visitor.sees("This search has 8 frames")
+    with Search.open(console.opened.search_session.folder) as search:
+        assert search.assess().candidates.get(1).verdict == "found"
+    assert not faults

@@ -52,6 +52,7 @@ class Sensor:
     paint: Painter
     mode: str = "thorough"
     verifier: Verifier | None = None
+    max_injected: int = PLOT_SIDE**2
 
     def working(self, gsd_m: float) -> Detector:
         """Return the detector in the form that this mode runs on frames of this resolution."""
@@ -139,7 +140,8 @@ class Sensor:
         left, top = np.clip(rng.integers(0, size) - extent // 2, 0, size - extent)
         shrink = min(2 * gsd_m / self.resolution_m, 1.0)
         plot = rescale(picture[top : top + extent[1], left : left + extent[0]], shrink)
-        at = scatter(counts, rng)
+        if len(at := scatter(counts, rng)) > self.max_injected:
+            at = rng.permutation(at)[: self.max_injected]
         in_picture = (at * extent + (left, top)) / size
         length_px = self.size_m / gsd_m * shrink
         for centre_px, place in zip(at * plot.shape[1::-1], in_picture, strict=True):

@@ -27,7 +27,7 @@ from skysift.search.flights import FlightIndex
 from skysift.search.frames.elevation import check_terrain_reference
 from skysift.search.frames.flights import assign_flights
 from skysift.search.frames.reading import typical_gsd_m
-from skysift.search.review.live import locate_alerts, place_alerts
+from skysift.search.review.live import locate_alerts, locate_previewed, place_alerts
 from skysift.search.review.log import known_targets
 from skysift.search.review.movement import with_movement
 from skysift.search.review.orthomosaic import draw_flight
@@ -211,6 +211,7 @@ def _keep(
     performance = replace(_with_checks(performance, reconstruction), either_polarity=either)
     packed, located = [pack(each) for each in views], locate_alerts(store, reconstruction, evidence.sightings)
     with store.transaction():
+        located += locate_previewed(store, reconstruction, evidence.sightings)
         place_alerts(store, located)  # before anyone can give their objects other numbers
         for record in (evidence, performance, mosaic):
             store.put(record, flight)

@@ -22,7 +22,7 @@ from skysift.ingest.files import Card, is_gone, list_card
 from skysift.ingest.video import decoding_on
 from skysift.parallel import SERIAL, Executor
 from skysift.search.assessed.assumptions import Assumptions
-from skysift.search.evidence.budget import by_information
+from skysift.search.evidence.budget import by_information, with_injection_counts
 from skysift.search.evidence.conventions import check_poses
 from skysift.search.evidence.preregistration import lack_of, measure_scales
 from skysift.search.finishing import at_true_scale, finish, settle_flights
@@ -237,9 +237,13 @@ class _Scan:
     def _read_all(
         self, scorer: Scorer, frames: Sequence[Frame], assumptions: Assumptions, projection: Projection
     ) -> None:
+        """Photos are read in order of information, so that the first alerts are from all the likeliest ground."""
         budget = self.request.most_frames or self.request.seconds
         if not (frames := self._unseen(frames) if budget else frames):
             return
+        total = min(self.request.most_frames or len(frames), len(frames))
+        if not self.request.seconds:  # else it is not known how many will be read
+            frames = with_injection_counts(frames, total / len(frames))
         read, executor = self.reader(replace(scorer, terrain=Terrain.flat()), frames, self.executor)
         queue: Iterable[Frame] = frames
         if budget:
@@ -247,7 +251,8 @@ class _Scan:
                 frames, self._stored_near(frames, projection), assumptions.prior(), projection
             )
             queue, executor = self._within_budget(frames, order), replace(executor, ahead=1)
-        total = min(self.request.most_frames or len(frames), len(frames))
+        elif all(frame.time_in_video_s is None for frame in frames):  # a video is slow to read out of order
+            queue = map(frames.__getitem__, by_information(frames, [], assumptions.prior(), projection))
         done = 0
         for batch in executor.imap_batches(partial(self._read, read), queue):
             with self.store.transaction():  # one for the batch, as each waits for the disk

@@ -96,6 +96,18 @@ def verdict(call: Call) -> dict[str, Any]:
     return _outcome(call)
 
 
+class ProvisionalVerdictForm(CommandForm):
+    frame: Number
+    peak: int
+    kind: str
+
+
+def provisional_verdict(call: Call) -> dict[str, Any]:
+    a = call.form(ProvisionalVerdictForm)
+    call.opened.live.judge_provisional(author_of(call, a.page), a.key, a.frame, a.peak, a.kind)
+    return _outcome(call)
+
+
 def undo(call: Call) -> dict[str, Any]:
     asked = call.form(UndoForm)
     undone = call.opened.live.undo(author_of(call, asked.page), asked.key, asked.event)
@@ -109,5 +121,6 @@ ROUTES = [
     post("/live/start", start),
     post("/live/stop", stop),
     post("/live/verdict", verdict),
+    post("/provisional/verdict", provisional_verdict),
     post("/live/undo", undo),
 ]

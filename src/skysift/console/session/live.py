@@ -12,6 +12,7 @@ from skysift.search.stored.records import LiveAlert
 
 if TYPE_CHECKING:
     from skysift.api.watch import WatchRequest, WatchSession
+    from skysift.search.search import Search
 
 MAX_REVIEWED = 100  # that a page is sent, besides all that wait or were found
 
@@ -24,7 +25,7 @@ class LiveService:
         self.job: Job | None = None
         self.watch: WatchSession | None = None  # while it runs
         self._listed: tuple[object, list[dict[str, Any]]] = None, []
-        self._times: dict[int, str] = {}
+        self._raised: dict[int, dict[str, Any]] = {}
 
     @property
     def running(self) -> bool:
@@ -74,15 +75,12 @@ class LiveService:
             for index, number in enumerate(numbers):
                 if (verdict := review.of(number).kind) == "dismissed" and index >= MAX_REVIEWED:
                     continue
-                if number not in self._times:
-                    self._times[number] = search.store.get(LiveAlert, number).time
+                if number not in self._raised:
+                    alert = search.store.get(LiveAlert, number)
+                    self._raised[number] = {"time": alert.time, "early": alert.frame is not None}
                 alerts.append(
-                    {
-                        "id": number,
-                        "time": self._times[number],
-                        "verdict": verdict,
-                        "placed": number not in unplaced,
-                    }
+                    {"id": number, "verdict": verdict, "placed": number not in unplaced}
+                    | self._raised[number]
                 )
         self._listed = changes, alerts
         return alerts
@@ -90,16 +88,17 @@ class LiveService:
     def judge(self, author: str, key: str, number: int, kind: str, shown: str | None, overrule: bool) -> None:
         """Store a verdict. `shown` is the one that was on the screen."""
         with self._search_session.open() as search, search.store.transaction():
-            if (review := search.review).done_before(key, kind):
-                return
-            if search.store.find(LiveAlert, number) is None:
-                raise InputError(f"This search has no live alert {number}.")
-            if (now := review.of(number).kind) not in (None, shown, kind):
-                raise ReviewConflict(
-                    f"Another reviewer has just called {number} “{now}”. Look again before you change that."
-                )
-            if now != kind:
-                search.give_verdict([number], kind, overrule=overrule, author=author, key=key)
+            if not search.review.done_before(key, kind):
+                _judge(search, author, key, number, kind, shown, overrule)
+        self._search_session.touch()
+
+    def judge_provisional(self, author: str, key: str, frame: int, peak: int, kind: str) -> None:
+        """Store a first verdict on a peak in a running scan's preview."""
+        from skysift.search.review.preview import number_of
+
+        with self._search_session.open() as search, search.store.transaction():
+            if not search.review.done_before(key, kind):
+                _judge(search, author, key, number_of(search.store, frame, peak), kind, None, False)
         self._search_session.touch()
 
     def undo(self, author: str, key: str, event: int) -> list[ReviewEvent]:
@@ -107,3 +106,16 @@ class LiveService:
             undone = search.take_back(verdict=event, author=author, key=key)
         self._search_session.touch()
         return undone
+
+
+def _judge(
+    search: "Search", author: str, key: str, number: int, kind: str, shown: str | None, overrule: bool
+) -> None:
+    if search.store.find(LiveAlert, number) is None:
+        raise InputError(f"This search has no live alert {number}.")
+    if (now := search.review.of(number).kind) not in (None, shown, kind):
+        raise ReviewConflict(
+            f"Another reviewer has just called {number} “{now}”. Look again before you change that."
+        )
+    if now != kind:
+        search.give_verdict([number], kind, overrule=overrule, author=author, key=key)

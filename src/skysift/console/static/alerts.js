@@ -1,11 +1,11 @@
 // Live alerts, for a watch and a flight alike: the sound, the picture with its rings, and the panel for a verdict.
 
-import { flight, get, onChange, poll, state } from "./api.js";
+import { flight, get, job, onChange, poll, state } from "./api.js";
 import { attempt, button, count, fill, h, icon, link, live, redraw, sheet, toast, when } from "./dom.js";
 import { command, flush, undoable } from "./log.js";
 import { coordinates } from "./parts.js";
 
-const VERDICTS = [["dismissed", "Dismiss", "D"], ["clue", "Clue", "C"], ["found", "Found", "F"]];
+export const VERDICTS = [["dismissed", "Dismiss", "D"], ["clue", "Clue", "C"], ["found", "Found", "F"]];
 const COLOURS = { null: "#ff3b6b", found: "#6dff9a", clue: "#ffd54a", "test-object": "#fff" };
 const PICTURE_MS = 120, PATIENCE_MS = 3000, OLD_PICTURE_S = 3, CROPS_MS = 2500, REMIND_MS = 8000;
 const GLANCE_MS = 400; // a press that comes sooner after an alert came up was meant for the one before
@@ -46,7 +46,7 @@ onChange(() => {
   if (searchKey !== state.search?.key) [searchKey, chosen, newest] = [state.search?.key, null, null];
   if (!state.news.live) return;
   if (active() && navigator.userActivation?.hasBeenActive) audio ??= new AudioContext();
-  const latest = alerts()[0]?.id ?? 0, isNew = newest !== null && latest > newest, fault = Boolean(watching() ? watching().fault || state.lost : state.news.live.job?.state === "failed");
+  const latest = alerts().find((each) => !each.early)?.id ?? 0, isNew = newest !== null && latest > newest, fault = Boolean(watching() ? watching().fault || state.lost : state.news.live.job?.state === "failed");
   if (isNew || (active() && waiting().length && performance.now() - calmSince > REMIND_MS)) sound([880, 1320, 880, 1320]);
   else if (fault && !wasFault && newest !== null) sound([440, 294]);
   if (!current() || (isNew && current().verdict)) choose(waiting()[0]?.id);
@@ -69,7 +69,7 @@ async function judge(kind) {
   }
 }
 
-async function takeBack() {
+export async function takeBack() {
   await flush();
   if (!undoable()) throw new Error("You have nothing to undo on this page.");
   const undone = await command("/live/undo", { event: undoable().event }, `the undo of ${undoable().words}`);
@@ -178,7 +178,7 @@ export function alertPanel() {
 /** What every other page shows of them. */
 export function liveStrips() {
   const elsewhere = () => !(document.body.dataset.page === "live" || (document.body.dataset.page === "fly" && flight()));
-  const adrift = () => alerts().filter((each) => !each.placed && ["found", "clue"].includes(each.verdict)).map((each) => each.id);
+  const adrift = () => alerts().filter((each) => !each.placed && !(each.early && job("scan")?.state === "running") && ["found", "clue"].includes(each.verdict)).map((each) => each.id);
   return [
     live(() => elsewhere() && waiting().length, (n) => n > 0 && h(".strip.fault", { role: "alert" }, h("span", `${count(n, "live alert")} to review`), link("Show", `#live/${waiting()[0].id}`))),
     live(() => elsewhere() && adrift(), (ids) => ids?.length > 0 && h(".strip.warn",

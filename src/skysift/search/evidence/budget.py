@@ -1,5 +1,6 @@
-"""Which frames to process first when there is not time for all (Teacy et al. 2015, section 5.2)."""
+"""How a scan spends its time: which frames come first, and how many targets are injected into each."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from skysift.geo.footprint import cells_in_view, footprint
 from skysift.geo.grid import Grid, Terrain
 from skysift.geo.projection import Projection
 from skysift.search.evidence.coarsening import merging_for
+from skysift.search.frames.flights import runs_of
 from skysift.search.frames.reading import tagged_camera
 from skysift.search.stored.records import Frame
 
@@ -19,6 +21,18 @@ CELLS_A_FRAME = 300
 # No score is known yet, so the order rests on how detectors usually behave: mostly the same from any side.
 _EMPTY = ScoreProcess(0.0, 0.2, (20.0, 20.0, 20.0), 0.15, 0.65)
 TYPICAL = ObservationModel(_EMPTY, replace(_EMPTY, mean=3.0))
+INJECTED_A_FLIGHT = 450  # which give its POD a standard error under 0.025
+MIN_INJECTED = 4  # in each frame, so that all the ground has some
+
+
+def with_injection_counts(frames: Sequence[Frame], fraction_read: float = 1.0) -> list[Frame]:
+    """Return the frames, each with its part of its flight's injected targets. Each costs a run of the verifier."""
+    frames = list(frames)
+    for run in runs_of(frames):
+        count = max(math.ceil(INJECTED_A_FLIGHT / (fraction_read * len(run))), MIN_INJECTED)
+        for index in run:
+            frames[index] = replace(frames[index], max_injected=min(count, frames[index].max_injected))
+    return frames
 
 
 def by_information(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skysift.detect.detector import find_peaks
 from skysift.detect.image_quality import ImageQuality
 from skysift.detect.selection import Sensors
-from skysift.detect.sensor import Sensor, rescale
+from skysift.detect.sensor import PLOT_SIDE, Sensor, rescale
 from skysift.detect.thermal import noise_of
 from skysift.detect.thermal_flight import Origin
 from skysift.detect.thermal_sensor import ThermalSensor
@@ -143,6 +143,7 @@ class DecodedFrame:
             from skysift.detect.any_view import for_tilted_view  # ONNX Runtime is slow to import
 
             self._sensor = for_tilted_view(self._sensor)
+        self._sensor = replace(self._sensor, max_injected=frame.max_injected)
         thermal = isinstance(self._sensor, ThermalSensor)
         either = isinstance(self._sensor, ThermalSensor) and self._sensor.either_polarity
         self._frame = replace(frame, detector=self._sensor.name, thermal=thermal, either_polarity=either)
@@ -256,8 +257,11 @@ def _inject(
     searched = np.flatnonzero(np.abs(np.log(farther)) < math.log(SCALE_RANGE))
     if not len(searched) or farther.max() < 1.3 * farther.min():
         return sensor.inject(picture, gsd_m, frame.resolution_m, rng, quality)
-    plots = []
-    for part in rng.permutation(searched)[:3]:
+    plots, count = (
+        [],
+        3 if isinstance(sensor, ThermalSensor) else round(3 * sensor.max_injected / PLOT_SIDE**2),
+    )
+    for part in rng.permutation(searched)[:count]:
         corner, extent = ((middles[part] - (1 / 4, 1 / 8)) * size).astype(int), size // (2, 4)
         window = picture[corner[1] : corner[1] + extent[1], corner[0] : corner[0] + extent[0]]
         smaller = replace(sensor, size_m=sensor.size_m / farther[part])

@@ -50,15 +50,49 @@ def locate_alerts(store: Store, reconstruction: Reconstruction, sightings: Sight
 
     An alert takes the place of the sighting that it shows, if there is one, and else that of the matched pixel.
     """
-    if not (alerts := {n: store.get(LiveAlert, n) for n in read_state(store).unplaced}):
+    if not (alerts := {n: alert for n, alert in _unplaced(store).items() if alert.frame is None}):
         return []
-    matcher, events = _FrameMatcher(store, reconstruction), []
-    settings = store.get(Settings)
+    matcher = _FrameMatcher(store, reconstruction)
+    return _placing(store, matcher.match(alerts), sightings, WALK_M_S * matcher.half_interval_s)
+
+
+def locate_previewed(store: Store, reconstruction: Reconstruction, sightings: Sightings) -> list[ReviewEvent]:
+    """As `locate_alerts`, for those raised from the flight's own frames. It is quick enough for a transaction.
+
+    A verdict covers the one frame that was shown, so a clearer view in another reopens a dismissal.
+    """
+    found = {}
+    for number, alert in _unplaced(store).items():
+        if alert.frame in reconstruction.placed and (
+            shown := _on_ground(reconstruction, Anchor(alert.frame, *alert.at))
+        ):
+            found[number] = [shown]
+    events = _placing(store, found, sightings, 0.0)
+    return [
+        replace(event, frames=[own.frame]) for event, [(own, _)] in zip(events, found.values(), strict=True)
+    ]
+
+
+def _unplaced(store: Store) -> dict[int, LiveAlert]:
+    return {number: store.get(LiveAlert, number) for number in read_state(store).unplaced}
+
+
+def _on_ground(reconstruction: Reconstruction, anchor: Anchor) -> tuple[Anchor, NDArray] | None:
+    camera = reconstruction.placed[anchor.frame].camera
+    pixels = np.array([[anchor.x * camera.lens.width, anchor.y * camera.lens.height]])
+    [point_m] = reconstruction.terrain.ground_from_pixels(camera, pixels)
+    return (anchor, point_m) if np.isfinite(point_m).all() else None
+
+
+def _placing(
+    store: Store, shown: dict[int, list[tuple[Anchor, NDArray]]], sightings: Sightings, walk_m: float
+) -> list[ReviewEvent]:
+    events, settings = [], store.get(Settings)
     assert settings.projection is not None
-    for number, found in matcher.match(alerts).items():
+    for number, found in shown.items():
         anchor, point_m = found[0]
         frames = [each.frame for each, _ in found]
-        reach_m = settings.target.size_m + WALK_M_S * matcher.half_interval_s
+        reach_m = settings.target.size_m + walk_m
         if (index := _sighting_at(sightings, found, settings.target.size_m, reach_m)) is not None:
             looks, point_m = sightings.looks_of(index), sightings.place_m[index]
             anchor = Anchor(sightings.frames.item(looks.start), *sightings.at[looks.start].tolist())
@@ -78,7 +112,7 @@ def place_alerts(store: Store, events: list[ReviewEvent]) -> None:
 
 def place_by_telemetry(store: Store) -> None:
     """Place the alerts that matched no frame, but came with a position, at that."""
-    alerts = {number: store.get(LiveAlert, number) for number in read_state(store).unplaced}
+    alerts = _unplaced(store)
     place_alerts(
         store, [ReviewEvent(RETAIN, n, *a.lat_lon, numbers=[n]) for n, a in alerts.items() if a.lat_lon]
     )
@@ -152,9 +186,7 @@ class _FrameMatcher:
         fits = filter(None, (homography_between(view, self._features(frame), near=at) for view in views))
         if (fit := max(fits, key=lambda each: each.inliers, default=None)) is None:
             return None
-        there, camera = transformed(fit.matrix, at[None]), self._reconstruction.placed[frame].camera
+        [there] = transformed(fit.matrix, at[None])
         if not (np.abs(there - 0.5) < 0.5).all():
             return None
-        pixels = there * (camera.lens.width, camera.lens.height)
-        [point_m] = self._reconstruction.terrain.ground_from_pixels(camera, pixels)
-        return (Anchor(frame, *there[0].tolist()), point_m) if np.isfinite(point_m).all() else None
+        return _on_ground(self._reconstruction, Anchor(frame, *there.tolist()))

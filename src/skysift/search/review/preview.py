@@ -1,8 +1,9 @@
-"""What stands out in the frames that a running scan has stored, before they are registered and fused."""
+"""What stands out in the frames that a running scan has stored, before they are fused, and verdicts on it."""
 
 import math
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import lru_cache, partial
 from itertools import chain, zip_longest
 from os import PathLike
@@ -11,12 +12,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from skysift.errors import SearchError
+from skysift.errors import InputError, SearchError
 from skysift.geo.grid import FARTHEST, Terrain
 from skysift.geo.projection import Projection
 from skysift.search.evidence.gating import Associator, same_colour
 from skysift.search.frames.reading import tagged_camera
-from skysift.search.stored.records import Detection, Frame, Pictures
+from skysift.search.review.live import raise_alert
+from skysift.search.review.log import read_state
+from skysift.search.stored.records import Detection, Frame, LiveAlert, Pictures
 from skysift.search.stored.store import Store
 
 PEAKS = 4  # taken from each frame
@@ -26,16 +29,20 @@ TAG_ERROR_M, TAG_ERROR_FRACTION = 8.0, 0.3
 
 @dataclass(frozen=True)
 class Provisional:
-    """A peak of one frame. It has no number and no probability: fusing may drop it, or rank it otherwise."""
+    """A peak of one frame. It has no probability, and no number until it is judged: fusing may drop it."""
 
     frame: int
+    peak: int  # its index in the frame
     name: str
     x_px: float
     y_px: float
+    at: tuple[float, float]  # the same, as fractions of the frame
     lat: float
     lon: float
     error_m: float  # rough; a wrong heading in the tags can put it farther out
     jpeg: bytes  # turned as the frame is
+    number: int | None = None
+    verdict: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +63,7 @@ class _Known:
 
 
 def preview(folder: str | PathLike[str], limit: int = 24) -> list[Provisional]:
-    """Return the strongest things in the frames that are in no finished flight, best first."""
+    """Return the strongest things in the frames of no finished flight, best first, less the dismissed ones."""
     try:
         store = Store(Path(folder))
     except SearchError:  # the scan has yet to make it
@@ -74,21 +81,53 @@ def _preview(store: Store, limit: int) -> list[Provisional]:
     by_detector: dict[str, list[_Peak]] = {}
     for peak in sorted(chain.from_iterable(read.values()), key=lambda peak: -peak.score):
         by_detector.setdefault(peak.frame.detector, []).append(peak)
+    numbers, review = _numbers(store), read_state(store)
     # Two detectors' scores are on different scales, so they take turns.
-    ranked = [peak for rank in zip_longest(*by_detector.values()) for peak in rank if peak][: 10 * limit]
+    ranked = [peak for rank in zip_longest(*by_detector.values()) for peak in rank if peak]
+    ranked.sort(key=lambda peak: _key(peak) not in numbers)  # so that a judged view stands for the others
     if not ranked:
         return []
     projection = Projection(*ranked[0].frame.lat_lon)
-    kept = Associator[tuple[_Peak, NDArray, float]]()
-    for peak in ranked:
-        place_m, error_m = _place(peak, projection)
-        if not kept.match(place_m, error_m, partial(_repeats, peak)):
+    kept, listed = Associator[tuple[_Peak, NDArray, float]](), list[Provisional]()
+    for peak in ranked[: 10 * (limit + len(numbers))]:
+        (place_m, error_m), number = _place(peak, projection), numbers.get(_key(peak))
+        if number or not kept.match(place_m, error_m, partial(_repeats, peak)):
             kept.add((peak, place_m, error_m), place_m)
-            if len(kept) == limit:
+            if (verdict := review.of(number).kind if number else None) != "dismissed":
+                found = _provisional(store, peak, projection.lat_lon(place_m), error_m)
+                listed.append(replace(found, number=number, verdict=verdict))
+            if len(listed) == limit:
                 break
-    return [
-        _provisional(store, peak, projection.lat_lon(place_m), error_m) for peak, place_m, error_m in kept
-    ]
+    return listed
+
+
+def number_of(store: Store, frame: int, peak: int) -> int:
+    """Return a provisional peak's candidate number, by which it takes a verdict. The first call raises its alert.
+
+    It is kept as a live alert is, and goes on the map when its flight is fused. After that, raise `InputError`.
+    """
+    with store.transaction():
+        peaks = _peaks(store, frame)
+        if not 0 <= peak < len(peaks):
+            raise InputError(f"Frame {frame} has no provisional peak {peak}.")
+        if number := _numbers(store).get(key := _key(peaks[peak])):
+            return number
+        if frame not in dict(store.unfinished_frames()):
+            raise InputError("The scan has finished this flight. Review its alerts on the Review page.")
+        pictures, now = store.get(Pictures, frame), datetime.now().astimezone().isoformat(timespec="seconds")
+        thermal = peaks[peak].frame.thermal
+        return raise_alert(
+            store, LiveAlert(now, pictures.reduced, key[1], [pictures.crops[peak]], thermal, frame=frame)
+        )
+
+
+def _key(peak: _Peak) -> tuple[int, tuple[float, float]]:
+    return peak.number, (peak.at.item(0), peak.at.item(1))
+
+
+def _numbers(store: Store) -> dict[tuple[int, tuple[float, float]], int]:
+    alerts = ((number, store.get(LiveAlert, number)) for number in read_state(store).unplaced)
+    return {(alert.frame, alert.at): number for number, alert in alerts if alert.frame}
 
 
 @lru_cache(maxsize=4)
@@ -126,5 +165,14 @@ def _provisional(store: Store, peak: _Peak, lat_lon: NDArray, error_m: float) ->
     crop, tags = store.get(Pictures, peak.number).crops[peak.index], peak.frame.tags
     x_px, y_px = (peak.at.astype(float) * (tags.width, tags.height)).round(1).tolist()
     return Provisional(
-        peak.number, peak.frame.name, x_px, y_px, float(lat_lon[0]), float(lat_lon[1]), error_m, crop
+        peak.number,
+        peak.index,
+        peak.frame.name,
+        x_px,
+        y_px,
+        _key(peak)[1],
+        float(lat_lon[0]),
+        float(lat_lon[1]),
+        error_m,
+        crop,
     )

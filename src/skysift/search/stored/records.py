@@ -227,6 +227,7 @@ class Frame:
     thermal: bool = False  # that detector read it as a thermal frame, whatever its tags say
     file_tags: Tags | None = None  # a photo's own, before any correction, by which an edit of them is noticed
     either_polarity: bool = False  # it may be white-hot or black-hot, and was scored as both
+    max_injected: int = 16  # targets in one plot of a colour frame; a long flight needs fewer in each
 
     @property
     def lat_lon(self) -> tuple[float, float]:
@@ -674,7 +675,7 @@ class Numbered:
 
 @dataclass(frozen=True, eq=False)
 class LiveAlert:
-    """What a live alert showed, kept under its candidate's number."""
+    """What an alert showed in flight or during a scan, kept under its candidate's number."""
 
     TAG: ClassVar[str] = "LiveAlert"
 
@@ -684,6 +685,7 @@ class LiveAlert:
     crops: list[bytes]  # JPEGs, best first
     thermal: bool = False
     lat_lon: tuple[float, float] | None = None  # only from telemetry
+    frame: int | None = None  # the scene's, if it was raised from a running scan's preview
 
     @property
     def local_s(self) -> float:

@@ -1,16 +1,14 @@
 // Scanning photos into the search.
 
-import { backlog, busy, get, job, post, state } from "../api.js";
+import { backlog, busy, job, post, state } from "../api.js";
 import { button, card, count, field, form, h, link, live, more, number, redraw, select, submit, text, toast, when } from "../dom.js";
-import { fit, isNear, keep, L, pin } from "../map.js";
 import { browse, pathField, progress, takeoffField, TARGETS, terrainField } from "../parts.js";
 import { areaCard, ringsCard } from "./area.js";
 import { districtsCard } from "./districts.js";
 import { clothingCard } from "./clothing.js";
+import { earlyAlerts, updateEarly } from "./early.js";
 
 const DETECTORS = [["", "Automatic"], ["anomaly", "Anything unusual"], ["person", "People, in colour"], ["person-thermal", "People, in thermal"]];
-const PREVIEW_MS = 2000;
-let early = [], askedMs = 0;
 
 const scanning = () => job("scan")?.state === "running";
 
@@ -107,27 +105,10 @@ function baseMapCard() {
 }
 
 export function build() {
-  const sofar = live(() => scanning() && early.map((each) => [each.frame, each.x_px]), (some) => some?.length > 0 && [
-    h("p.small", h("b", "Standing out so far. "), "These are provisional, and their places rough, until the scan ends."),
-    h(".crops.little", early.map((each, rank) => h("a.crop", { href: `/api/frames/${each.frame}`, target: "_blank", title: `About ${each.lat.toFixed(5)}, ${each.lon.toFixed(5)}` },
-      h("img", { src: each.jpeg, alt: `From ${each.name}` }), h("span.name", `${String.fromCharCode(65 + rank)} · ${each.name}`)))),
-  ]);
   return h(".stack.padded",
-    card("Photos", progress("scan", "The scan was stopped.", () => lacksHeight() && job("scan").state === "failed"), unread(), sofar, outcome(), when(() => !scanning(), scanForm())),
+    card("Photos", progress("scan", "The scan was stopped.", () => lacksHeight() && job("scan").state === "failed"), unread(), earlyAlerts(), outcome(), when(() => !scanning(), scanForm())),
     districtsCard(true), areaCard(), ringsCard(), clothingCard(), baseMapCard(),
     live(() => state.search.folder, (folder) => h("p.small", `Kept in ${folder}. `, h("a", { href: "#welcome" }, "Open another search"))));
 }
 
-export function update() {
-  if (!scanning()) early = [];
-  else if (Date.now() - askedMs > PREVIEW_MS) {
-    askedMs = Infinity;
-    get("/provisional").then((found) => {
-      early = found;
-      if (!isNear()) fit(found.map((each) => [each.lat, each.lon]));
-      redraw();
-    }, () => {}).finally(() => (askedMs = Date.now()));
-  }
-  const places = early.map((each) => [each.lat, each.lon]);
-  keep("provisional", places.length > 0 && places, () => L.featureGroup(places.map((at, rank) => pin(at, h(".pin.early", h("span", String.fromCharCode(65 + rank)))))));
-}
+export const update = () => updateEarly(scanning());
