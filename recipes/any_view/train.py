@@ -14,7 +14,7 @@ from recipes.any_view.scenes import SIDE_PX, Scene, Scenes, area
 from recipes.coco import Snapshots
 from recipes.photos import add_arguments, aerial_samples
 from skysift.detect.any_view import AnyViewNetwork
-from skysift.detect.network import open_session
+from skysift.detect.runtime import OnnxModel
 from skysift.detect.training.dataset import TrainingSample
 from skysift.detect.training.evaluate import inside
 
@@ -73,13 +73,13 @@ def loss_of(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
 
 def train(trunk: onnx.ModelProto, head: Head, scenes: Scenes) -> None:
     """Only the head learns, on the 8-bit trunk's features. Those are costly, so each crop serves several steps."""
-    session, kept, rng = open_session(trunk.SerializeToString()), deque(maxlen=KEPT), scenes.rng
+    model, kept, rng = OnnxModel(trunk.SerializeToString()), deque(maxlen=KEPT), scenes.rng
     optimiser = torch.optim.AdamW(head.parameters(), LEARNING_RATE, weight_decay=0.05)
     for step in range(STEPS):
         if step in [round(part * STEPS) for part in MINED_AT]:
             scenes.false_peaks += false_peaks(joined(trunk, head), scenes.samples, rng)
         for scene in (scenes.draw() for _ in range(FRESH)):
-            features = session.run(None, {"input": scene.picture[None]})
+            features = model.run(None, {"input": scene.picture[None]})
             kept.append(
                 [
                     *(

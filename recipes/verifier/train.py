@@ -15,7 +15,7 @@ from recipes.coco import Snapshots
 from recipes.photos import add_arguments, aerial_samples
 from recipes.verifier.crops import CLUTTER, SOMEONE, Crops, false_peaks, real_things
 from recipes.verifier.network import Head, joined, quantised_trunk
-from skysift.detect.network import open_session
+from skysift.detect.runtime import OnnxModel
 from skysift.detect.verifier import APPEARANCE_SIZE, crop_at
 
 CROPS, PAIRS = 36_000, 2500
@@ -23,8 +23,8 @@ EPOCHS, BATCH, LEARNING_RATE = 14, 256, 2e-3
 
 
 def features_of(trunk: onnx.ModelProto, crops: Iterable[np.ndarray]) -> torch.Tensor:
-    session = open_session(trunk.SerializeToString())
-    return torch.from_numpy(np.vstack([session.run(None, {"crop": crop})[0] for crop in crops]))
+    model = OnnxModel(trunk.SerializeToString())
+    return torch.from_numpy(np.vstack([model.run(None, {"crop": crop})[0] for crop in crops]))
 
 
 def fitted(features: torch.Tensor, labels: torch.Tensor) -> Head:

@@ -89,15 +89,20 @@ def _oddness(padded: NDArray, reach: int, surround: NDArray, outer: int) -> NDAr
         first[:], second[:] = 1e9, 1e9
         y = row + reach
         a0, a1, a2 = padded[0, y, reach:], padded[1, y, reach:], padded[2, y, reach:]
-        for sample in range(len(surround)):
-            v, u = y + surround[sample, 0], reach + surround[sample, 1]
-            b0, b1, b2 = padded[0, v, u:], padded[1, v, u:], padded[2, v, u:]
-            for x in range(columns):
-                distance = (a0[x] - b0[x]) ** 2 + (a1[x] - b1[x]) ** 2 + (a2[x] - b2[x]) ** 2
-                second[x] = min(second[x], max(distance, first[x]))
-                first[x] = min(first[x], distance)
-            if sample in (outer - 1, len(surround) - 1):
-                fraction = np.float32(0.25 if sample < outer else 1.0)
+        for start, end, fraction in ((0, outer, 0.25), (outer, len(surround), 1.0)):
+            for sample in range(start, end, 2):  # two at a time are three times as fast
+                other = min(sample + 1, end - 1)
+                absent = np.float32(1e9 if other == sample else 0.0)
+                v, u = y + surround[sample, 0], reach + surround[sample, 1]
+                b0, b1, b2 = padded[0, v, u:], padded[1, v, u:], padded[2, v, u:]
+                v, u = y + surround[other, 0], reach + surround[other, 1]
+                c0, c1, c2 = padded[0, v, u:], padded[1, v, u:], padded[2, v, u:]
                 for x in range(columns):
-                    oddness[row, x] += fraction * np.sqrt(second[x])
+                    to_b = (a0[x] - b0[x]) ** 2 + (a1[x] - b1[x]) ** 2 + (a2[x] - b2[x]) ** 2
+                    to_c = (a0[x] - c0[x]) ** 2 + (a1[x] - c1[x]) ** 2 + (a2[x] - c2[x]) ** 2 + absent
+                    nearest = min(first[x], to_b)
+                    second[x] = min(second[x], max(to_b, first[x]), max(to_c, nearest))
+                    first[x] = min(nearest, to_c)
+            for x in range(columns):
+                oddness[row, x] += np.float32(fraction) * np.sqrt(second[x])
     return oddness

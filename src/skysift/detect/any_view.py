@@ -13,7 +13,8 @@ from scipy.special import expit, logit, softmax
 
 from skysift.detect.boxes import SAME_OBJECT_IOU, Found, distinct, find_in_tiles, overlaps, peaked_map
 from skysift.detect.detector import Detector
-from skysift.detect.network import NetworkDetector, open_session
+from skysift.detect.network import NetworkDetector
+from skysift.detect.runtime import OnnxModel
 from skysift.detect.selection import BOTH, EnsembleDetector
 from skysift.detect.sensor import Sensor, rescale
 
@@ -41,7 +42,7 @@ class AnyViewNetwork:
     """Finds people who are about 24 to 300 pixels long, upright or from above."""
 
     def __init__(self, model: bytes) -> None:
-        self._session = open_session(model)
+        self._model = OnnxModel(model)
 
     def boxes(self, picture: NDArray, zoom: float = 1.0) -> Found:
         """Return the boxes in a BGR picture, in its own pixels and best first, found with its sides times `zoom`."""
@@ -76,7 +77,7 @@ class AnyViewNetwork:
     def _boxes_in_tile(self, tile: NDArray) -> Found:
         below, beside = (-side % COARSEST_STRIDE for side in tile.shape[:2])
         tile = cv2.copyMakeBorder(tile, 0, below, 0, beside, cv2.BORDER_REPLICATE)
-        cells = self._session.run(None, {"input": tile[None]})[0][0]
+        cells = self._model.run(None, {"input": tile[None]})[0][0]
         y, x = np.nonzero((cells[0] > logit(FLOOR)) & (cells[0] >= cv2.dilate(cells[0], NEIGHBOURS)))
         logits, left, top, right, bottom = cells[:, y, x].astype(float)  # from the cell's centre
         centres = STRIDE * (x + 0.5) + (right - left) / 2, STRIDE * (y + 0.5) + (bottom - top) / 2

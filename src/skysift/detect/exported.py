@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, softmax
 
 from skysift.detect.boxes import Found, find_in_tiles, peaked_map
-from skysift.detect.network import open_session
+from skysift.detect.runtime import OnnxModel
 from skysift.detect.target import PERSON
 from skysift.errors import InputError
 
@@ -61,8 +61,8 @@ class ExportedDetector:
         self.target_size_m = target_size_m
         self.resolution_m = self.native_resolution_m = target_size_m / TARGET_PX
         self.threshold = float(logit(USUAL_CONFIDENCE))
-        self._session = open_session(model)
-        inputs = self._session.get_inputs()
+        self._model = OnnxModel(model)
+        inputs = self._model.inputs
         self._extras = [item for item in inputs if item.name in EXTRA_INPUTS and item.type in EXTRA_TYPES]
         images = [item for item in inputs if item not in self._extras]
         shape = images[0].shape if len(images) == 1 else []
@@ -131,7 +131,7 @@ class ExportedDetector:
                 value = np.array([self._width, self._height])
             feed[item.name] = value.astype(EXTRA_TYPES[item.type])
         batches = {name: np.repeat(value[None], self._batch, axis=0) for name, value in feed.items()}
-        return [np.array(each, np.float32, ndmin=1) for each in self._session.run(None, batches)]
+        return [np.array(each, np.float32, ndmin=1) for each in self._model.run(None, batches)]
 
     def _read(self, outputs: list[NDArray]) -> tuple[NDArray, NDArray]:
         """Return (n, 4) centres and sizes in pixels, and (n, classes) confidences."""

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
-from skysift.detect.network import open_session
+from skysift.detect.runtime import OnnxModel
 from skysift.register.masks import black_bars, filled
 from skysift.register.relief import Relief
 
@@ -26,8 +25,8 @@ MISSED_CANOPY = 1 / RAISED_ODDS
 
 
 @cache
-def _session() -> onnxruntime.InferenceSession:
-    return open_session(WEIGHTS.read_bytes())
+def _model() -> OnnxModel:
+    return OnnxModel(WEIGHTS.read_bytes())
 
 
 def _classify(picture: NDArray, gsd_m: float) -> NDArray:
@@ -39,7 +38,7 @@ def _classify(picture: NDArray, gsd_m: float) -> NDArray:
     scale = np.clip(longer * gsd_m / GSD_M, MIN_SIDE_PX, MAX_SIDE_PX) / longer
     size = [SIDE_STEP_PX * max(round(side * scale / SIDE_STEP_PX), 2) for side in picture.shape[1::-1]]
     small = cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    return _session().run(None, {"rgb": cv2.dnn.blobFromImage(small, 1 / 255, swapRB=True)})[0][0]
+    return _model().run(None, {"rgb": cv2.dnn.blobFromImage(small, 1 / 255, swapRB=True)})[0][0]
 
 
 def colour_cover(picture: NDArray, gsd_m: float, relief: Relief) -> NDArray:

@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 
 import cv2
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from skysift.detect.detector import CORES, FAST_REDUCTION, Detector, side_by_side
+from skysift.detect.runtime import OnnxModel
 from skysift.detect.sensor import rescale
 
 SHEET_CROPS = 16  # scored at once: few enough to stay in the processor's cache
@@ -99,16 +99,6 @@ class ModelCard(BaseModel, frozen=True):
         return self.target_size_m / self.resolution_m
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
-    """Load an ONNX model to run on one CPU thread."""
-    onnxruntime.disable_telemetry_events()  # for builds that do not read ORT_DISABLE_TELEMETRY
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.enable_mem_pattern = False  # it would keep a second copy of the working memory
-    options.log_severity_level = 4  # failures arrive as exceptions
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
 def score_in_tiles(picture: NDArray, stride: int, score_tile: Callable[[NDArray], NDArray]) -> NDArray:
     """Join the maps of overlapping tiles, each a whole number of the coarsest cells, into one."""
     rows, columns = (max(1, round(side / stride)) for side in picture.shape[:2])
@@ -145,10 +135,8 @@ class NetworkDetector:
 
     def __init__(self, model: bytes, card: ModelCard | None = None) -> None:
         """Without a `card`, the model's own is trusted."""
-        self._session = open_session(model)
-        self.card = card = card or ModelCard.model_validate_json(
-            self._session.get_modelmeta().custom_metadata_map[CARD_KEY]
-        )
+        self._model = OnnxModel(model)
+        self.card = card = card or ModelCard.model_validate_json(self._model.metadata[CARD_KEY])
         self.target = card.target
         self.target_size_m = card.target_size_m
         self.resolution_m = card.resolution_m
@@ -176,7 +164,7 @@ class NetworkDetector:
         return CascadeDetector(self, gsd_m, first_m, self.threshold - below, crop_px)
 
     def score_tile(self, tile: NDArray) -> NDArray:
-        return self._session.run(None, {"input": self._features(tile)[None]})[0][0, 0]
+        return self._model.run(None, {"input": self._features(tile)[None]})[0][0, 0]
 
     def _features(self, tile: NDArray) -> NDArray:
         return tile

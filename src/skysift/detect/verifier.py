@@ -21,7 +21,7 @@ from skysift.detect.anomaly import ANOMALY_TARGET_PX, AnomalyDetector
 from skysift.detect.detector import find_peaks, side_by_side
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from skysift.detect.runtime import OnnxModel
 
 WEIGHTS = Path(__file__).with_name("weights") / "verifier.onnx"
 INPUT_PX, INPUT_LENGTHS = 98, 1.73  # the side of a crop, in pixels and in body lengths
@@ -151,10 +151,10 @@ def rise(height: NDArray, log_ratio: NDArray) -> NDArray:
 
 
 @cache
-def _session() -> "InferenceSession":
-    from skysift.detect.network import open_session  # ONNX Runtime is slow to import
+def _model() -> "OnnxModel":
+    from skysift.detect.runtime import OnnxModel  # ONNX Runtime is slow to import
 
-    return open_session(WEIGHTS.read_bytes())
+    return OnnxModel(WEIGHTS.read_bytes())
 
 
 def crop_at(picture: NDArray, at_px: NDArray, length_px: float) -> NDArray:
@@ -168,7 +168,7 @@ def crop_at(picture: NDArray, at_px: NDArray, length_px: float) -> NDArray:
 
 def _classify(picture: NDArray, at_px: NDArray, length_px: float) -> list[NDArray]:
     """Return the (1, 3) log likelihoods of clutter, a person and a clue, and the (1, d) appearance."""
-    return _session().run(["logits", "appearance"], {"crop": crop_at(picture, at_px, length_px)})
+    return _model().run(["logits", "appearance"], {"crop": crop_at(picture, at_px, length_px)})
 
 
 def _sheets(
