@@ -35,6 +35,7 @@ PLANS = {GARFIELD: (0.03, (58, 110), 4), COPR: (0.009, (12,), 8), BRIGHTON: (0.0
 
 @dataclass(frozen=True)
 class Person:
+    name: str  # the same in every photo
     image: str
     pixel: tuple[float, float]
     radius_m: float
@@ -44,16 +45,20 @@ def card_of(flight, folder, split):
     """Return the folder of a flight's photos, and the people in each."""
     if flight is GARFIELD:
         rows = [row for row in flight.table("people.csv") if row["sure"] == "1"]
-        people = [Person(r["image"], (float(r["x"]), float(r["y"])), float(r["radius_m"])) for r in rows]
+        people = [
+            Person(r["name"], r["image"], (float(r["x"]), float(r["y"])), float(r["radius_m"])) for r in rows
+        ]
         return flight.folder / "images", people
     figures, card = paste_people(flight, split=split), folder / f"{flight.name}-{split}"
     if not card.exists():
         plant(flight, figures, card)
     places = np.array([figure.east_north for figure in figures])
-    pixels = [
-        (pose["image"], pixel) for pose in flight.solved["poses"] for pixel in flight.pixels(pose, places)
+    return card, [
+        Person(str(index), pose["image"], tuple(pixel), 1.7)
+        for pose in flight.solved["poses"]
+        for index, pixel in enumerate(flight.pixels(pose, places))
+        if np.isfinite(pixel).all()
     ]
-    return card, [Person(image, tuple(pixel), 1.7) for image, pixel in pixels if np.isfinite(pixel).all()]
 
 
 def passes(flight, card, people, width_m):
@@ -92,8 +97,11 @@ def new_watcher(store):
 
 
 def watched(store, path, frames, people, gsd_m):
-    """Return each person's seconds from coming into view to a ring, the alerts on and off people, and looks' times."""
-    watcher, entered_s, ringed_s, on_people, raised, spent_s = new_watcher(store), {}, {}, set(), set(), []
+    """Return each person's seconds from coming into view to a ring, the alerts on and off people, and looks' times.
+
+    An alert is of the first person whom it rings. On anyone else it is no ring, as it makes no sound.
+    """
+    watcher, entered_s, ringed_s, on_people, raised, spent_s = new_watcher(store), {}, {}, {}, set(), []
     in_view_s = dict.fromkeys(people, 0.0)
     for index, picture in streams.played(path):
         name, window = frames[index]
@@ -108,13 +116,17 @@ def watched(store, path, frames, people, gsd_m):
         raised |= {ring.number for ring in watcher.look(picture)}
         spent_s.append(time.process_time() - began_s)
         for ring in watcher.rings:
-            for person, at in places.items():
-                away_m = math.hypot(*(at - (ring.x, ring.y)) * SIZE) / SIZE[0] * window.width * gsd_m
-                if away_m < person.radius_m and person in entered_s:
+            away_px = {person: math.hypot(*(at - (ring.x, ring.y)) * SIZE) for person, at in places.items()}
+            for person in sorted(places, key=away_px.get):
+                near = away_px[person] / SIZE[0] * window.width * gsd_m < person.radius_m
+                if (
+                    near
+                    and person in entered_s
+                    and on_people.setdefault(ring.number, person.name) == person.name
+                ):
                     ringed_s.setdefault(person, index / FPS + spent_s[-1])
-                    on_people.add(ring.number)
     delays_s = {p: ringed_s.get(p, math.inf) - s for p, s in entered_s.items() if in_view_s[p] >= IN_TIME_S}
-    return delays_s, on_people, raised - on_people, spent_s
+    return delays_s, on_people, raised - on_people.keys(), spent_s
 
 
 def found_by_scan(search, people):
@@ -152,7 +164,8 @@ def passing(flight, folder, split):
         print(
             f"{flight.name}, {width_m} m wide, {seconds:.0f} s: of {len(delays)} people whom the scan finds, "
             f"{(delays <= IN_TIME_S).sum()} ringed within 2 s and {np.isfinite(delays).sum()} at all, by "
-            f"{len(on_people)} alerts; {len(others)} others, {60 * len(others) / seconds:.1f} a minute; "
+            f"{len(on_people)} alerts on {len(set(on_people.values()))} different people; "
+            f"{len(others)} others, {60 * len(others) / seconds:.1f} a minute; "
             "ms a look: median {:.0f}, 95th percentile {:.0f}".format(
                 *1000 * np.quantile(spent_s, [0.5, 0.95])
             )
