@@ -7,6 +7,7 @@ import argparse
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import Mock
@@ -31,10 +32,24 @@ class Detection(NamedTuple):
     figures: set  # those that it touches
 
 
-def adiat_detectors(checkout):
-    """Return functions from a photo to its areas of interest, each as a score and its (n, 2) pixels."""
+def make_importable(checkout):
     sys.path.insert(0, str(checkout / "app"))
     sys.modules["core.services.LoggerService"] = Mock()  # it knows only Windows and macOS
+
+
+def adiat_streaming(checkout):
+    """Return a function from a stream's next frame and its time to the middles of the colour anomalies in it."""
+    make_importable(checkout)
+    from algorithms.streaming.ColorAnomalyAndMotionDetection import services
+
+    detector = services.ColorAnomalyAndMotionDetectionOrchestrator()
+    detector.update_config(replace(detector.config, enable_motion=False, enable_color_quantization=True))
+    return lambda frame, time_s: [each.centroid for each in detector.process_frame(frame, time_s)[1]]
+
+
+def adiat_detectors(checkout):
+    """Return functions from a photo to its areas of interest, each as a score and its (n, 2) pixels."""
+    make_importable(checkout)
     from algorithms.images.MRMap.services.MRMapService import MRMapService
     from algorithms.images.RXAnomaly.services.RXAnomalyService import RXAnomalyService
 

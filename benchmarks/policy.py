@@ -19,7 +19,7 @@ from skysift.pomdp.model import OUTSIDE, READINGS, PomdpModel
 from skysift.pomdp.policy import SUCCESS
 from skysift.pomdp.simulation import Noise
 
-PARTS = ("times", "success", "either", "large", "long")
+PARTS = ("times", "budgets", "success", "either", "large", "long")
 RUNS, LARGE_RUNS, LONG_RUNS = 40_000, 2000, 500
 ODD_WIDTHS = benchmark(modes=1, widths=(1, 3, 3, 5, 5, 7, 7))  # on which SARSOP does well
 # The parts that need SARSOP: a name, the problem, and the seconds that it gets.
@@ -183,6 +183,10 @@ def main(parts: tuple[str, ...] = PARTS, pomdpsol: Path | None = None, sarsop_s:
     if "times" in parts:
         for moves, modes in product(("grid", "free"), (1, 2)):
             report(f"{moves}, {modes} mode(s)", solved(benchmark(modes, 0.6, moves), 10), 10)
+    if "budgets" in parts:
+        for moves, modes in product(("grid", "free"), (1, 2)):
+            report(f"{moves}, {modes} mode(s)", solved(benchmark(modes, 0.6, moves), 3), 3)
+        report("free, 1 mode(s)", solved(benchmark(1, 0.6, "free"), 120), 120)
     if "success" in parts:
         for modes, success in product((1, 2), (1, 0.997)):
             policy = solved(benchmark(modes, 0.6, "free"), 10, success)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -23,6 +24,7 @@ from scipy.spatial import KDTree
 from benchmarks.scale_flights import LARGE, PLANE, SMALL, people_m, render, tenth
 from skysift import Search
 from skysift.geo.grid import Grid
+from skysift.search.review.preview import preview
 from skysift.search.stored.records import Reconstruction
 
 SURVEYS = {"large": LARGE, "small": SMALL}
@@ -57,20 +59,26 @@ def command(photos, search, options):
     return Cost(time.perf_counter() - started, used.ru_utime + used.ru_stime, peak[0] / 1e9)
 
 
+def people_under(search):
+    with Search.open(search) as stored:
+        placed = stored.store.get(Reconstruction, 1).placed.values()
+        cameras = stored.settings.projection.lat_lon([placement.camera.position_m for placement in placed])
+    return people_m(Grid.around(PLANE.east_north(cameras), 1.0))
+
+
 def judge(search):
     """Return how the people under the flight came out, and how many candidates there are."""
     with (search / "candidates.csv").open(encoding="utf-8") as table:
         alerts = [row for row in csv.DictReader(table) if row["alert"] == "1"]
     with Search.open(search) as stored:
-        placed = stored.store.get(Reconstruction, 1).placed.values()
-        cameras = stored.settings.projection.lat_lon([placement.camera.position_m for placement in placed])
-    people = people_m(Grid.around(PLANE.east_north(cameras), 1.0))
+        placed, people = stored.store.get(Reconstruction, 1).placed.values(), people_under(search)
+        hectares = stored.assess().seen_ha
     places = PLANE.east_north([(float(row["lat"]), float(row["lon"])) for row in alerts])
     away_m, nearest = KDTree(places).query(people)
     stated_m, found = np.array([float(alerts[index]["error_m"]) for index in nearest]), away_m < NEAR_M
     return (
         f"{found.sum()} of {len(people)} people alert, {np.median(away_m[found]):.1f} m off at the median, "
-        f"{(away_m < stated_m).sum()} within the stated error; {len(alerts):,} alerts in all; "
+        f"{(away_m < stated_m).sum()} within the stated error; {len(alerts):,} alerts on {hectares:,.0f} ha; "
         f"{np.mean([placement.matched for placement in placed]):.1%} of frames matched; "
         f"report {(search / 'report.html').stat().st_size / 1e6:.1f} MB"
     )
@@ -113,11 +121,34 @@ def cores(folder, options):
         )
 
 
+def early(folder):
+    """Watch the preview of a running scan of 600 photos of 5 megapixels, as the console does."""
+    survey = replace(LARGE, lanes=20, frames_per_lane=30, width_px=2736, height_px=1824)
+    render(photos := folder / "card", survey)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
+        search, began_s, listed = Path(scratch, "search"), time.perf_counter(), []
+        scan = pool.submit(command, photos, search, [])
+        while not wait([scan], 2.0).done:
+            places = [(each.lat, each.lon) for each in preview(search, 12)]
+            listed += [
+                (time.perf_counter() - began_s, place_m)
+                for place_m in PLANE.east_north(np.reshape(places, (-1, 2)))
+            ]
+        cost, outcome, people = scan.result(), judge(search), people_under(search)
+    times_s, places_m = map(np.array, zip(*listed, strict=True))
+    first_s = [times_s[np.hypot(*(places_m - person).T) < NEAR_M].min(initial=np.inf) for person in people]
+    print(
+        f"600 photos in {cost.wall_s:.0f} s ({cost.cpu_s:.0f} s of CPU), {cost.peak_gb:.2f} GB; {outcome}. The first "
+        f"early alert after {times_s[0]:.0f} s, and the people among the best 12 after",
+        *np.sort(first_s).round(),
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other options, given after the first word, are passed to the scans."
     )
-    parser.add_argument("what", nargs="?", choices=["cores", *SURVEYS], default="cores")
+    parser.add_argument("what", nargs="?", choices=["cores", "early", *SURVEYS], default="cores")
     parser.add_argument(
         "--folder", type=Path, help="keeps the photos for the next run; 17 GB for the large ones"
     )
@@ -127,6 +158,8 @@ def main():
         folder = chosen.folder or Path(scratch)
         if chosen.what == "cores":
             cores(folder, options)
+        elif chosen.what == "early":
+            early(folder)
         else:
             sizes(chosen.what, folder, options)
 

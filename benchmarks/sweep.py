@@ -63,7 +63,13 @@ def waits(folder, screen, presses, look_s):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("search", type=Path, help="such as the scorecard's build/scorecard/garfield")
+    parser.add_argument(
+        "search",
+        type=Path,
+        nargs="?",
+        default=Path("build/scorecard/garfield"),
+        help="by default, the scorecard's",
+    )
     parser.add_argument("--presses", type=int, default=40)
     parser.add_argument("--look", type=float, default=3.0, help="seconds for each patch")
     parser.add_argument("--screens", nargs="*", default=list(SCREENS), choices=list(SCREENS))

@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 
 from benchmarks import streams
+from benchmarks.adiat import adiat_streaming
 from benchmarks.flights import BRIGHTON, COPR, GARFIELD
 from benchmarks.planting import paste_people, plant
 from benchmarks.streams import FPS, Window
@@ -129,6 +130,26 @@ def watched(store, path, frames, people, gsd_m):
     return delays_s, on_people, raised - on_people.keys(), spent_s
 
 
+def boxed(detect, path, frames, people, gsd_m):
+    """Return a peer's seconds to each person's first box, its other boxes in each frame, and each frame's time."""
+    entered_s, boxed_s, others, spent_s = {}, {}, [], []
+    for index, picture in streams.played(path):
+        (name, window), pixels = frames[index], picture.decode(SIZE[0])
+        began_s = time.process_time()
+        boxes_px = np.reshape(detect(pixels, index / FPS), (-1, 2))
+        spent_s.append(time.process_time() - began_s)
+        other = np.array([streams.is_clear(at) for at in boxes_px / SIZE], bool)
+        for person in (person for person in people if person.image == name):
+            if streams.is_clear(at := window.place(person.pixel, SIZE)):
+                entered_s.setdefault(person, index / FPS)
+            near = np.hypot(*(boxes_px - at * SIZE).T) / SIZE[0] * window.width * gsd_m < person.radius_m
+            other &= ~near
+            if near.any() and person in entered_s:
+                boxed_s.setdefault(person, index / FPS)
+        others.append(other.sum())
+    return {person: s - entered_s[person] for person, s in boxed_s.items()}, others, spent_s
+
+
 def found_by_scan(search, people):
     alerts = (candidates := search.assess().candidates)[candidates.alert]
     plane, found = search.settings.projection, set()
@@ -139,16 +160,18 @@ def found_by_scan(search, people):
     return found
 
 
-def passing(flight, folder, split):
+def passing(flight, folder, split, adiat):
     """Watch each of a flight's streams, then scan its card into the same search."""
     (card, people), (gsd_m, widths_m, _) = card_of(flight, folder, split), PLANS[flight]
     with tempfile.TemporaryDirectory() as scratch:
-        results = []
+        results, peers = [], {}
         with closing(Store(Path(scratch), create=True)) as store:
             for width_m in widths_m:
                 frames = list(passes(flight, card, people, width_m))
                 path = stream_of(card, frames, folder / f"{flight.name}-{split}-{width_m}.flv")
                 results.append((width_m, len(frames) / FPS, *watched(store, path, frames, people, gsd_m)))
+                if adiat:
+                    peers[width_m] = boxed(adiat_streaming(adiat), path, frames, people, gsd_m)
         flight.scan(Path(scratch), card)
         with Search.open(scratch) as search:
             found, live = found_by_scan(search, people), list(search.live_alerts)
@@ -170,6 +193,13 @@ def passing(flight, folder, split):
                 *1000 * np.quantile(spent_s, [0.5, 0.95])
             )
         )
+        if width_m in peers:
+            boxed_s, boxes, frames_s = peers[width_m]
+            delays = np.array([boxed_s.get(person, math.inf) for person in delays_s if person in found])
+            print(
+                f"    ADIAT: {(delays <= IN_TIME_S).sum()} boxed within 2 s and {np.isfinite(delays).sum()} at all; "
+                f"{np.mean(boxes):.1f} other boxes in each frame; {1000 * np.median(frames_s):.0f} ms a frame"
+            )
     print(
         f"{flight.name}: of {len(live)} live alerts, the card placed {len(placed)}, and {joined} of them "
         "within a body's length of one of the scan's own candidates",
@@ -200,12 +230,12 @@ def enduring(folder, minutes):
     """Receive by RTMP in real time, from senders that stall and die, while a reviewer judges every alert.
 
     Each sender shows other ground with one drawn figure, anywhere in it.
-    It is 360p with the anomaly detector, to spare the processor.
+    It is 360p, to spare the processor.
     """
     rng, photos = np.random.default_rng(0), sorted((BRIGHTON.folder / "images").iterdir())
     heard, judged, shown, missed, sizes_mb = [], {}, 0, 0, []
     with tempfile.TemporaryDirectory() as scratch:
-        request = WatchRequest("rtmp://127.0.0.1:0", Path(scratch), detector="anomaly")
+        request = WatchRequest("rtmp://127.0.0.1:0", Path(scratch))
         with open_watch(request) as watch, Search.open(scratch) as search:
             (thread := Thread(target=watch.run, args=(heard.append,))).start()
             end_s = time.monotonic() + 60 * minutes
@@ -247,10 +277,9 @@ def main():
     flights = {flight.name: flight for flight in PLANS}
     parser.add_argument("parts", nargs="*", help=f"{', '.join(flights)}, hover or hour; by default all")
     parser.add_argument("--minutes", type=float, default=60, help="of the hour")
+    parser.add_argument("--adiat", type=Path, help="a checkout of ADIAT, with its requirements importable")
     parser.add_argument("--people", choices=("test", "train"), default="test")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, help="for the streams, which are used again"
-    )
+    parser.add_argument("-o", "--output", type=Path, default=Path("build/watch"), help="keeps the streams")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     arguments.output.mkdir(parents=True, exist_ok=True)
@@ -260,7 +289,7 @@ def main():
         elif part == "hour":
             enduring(arguments.output, arguments.minutes)
         else:
-            passing(flights[part], arguments.output, arguments.people)
+            passing(flights[part], arguments.output, arguments.people, arguments.adiat)
 
 
 if __name__ == "__main__":
