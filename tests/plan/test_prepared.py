@@ -65,7 +65,7 @@ def test_land_cover_steers_a_first_plan_and_is_named_as_what_cuts_its_pod(alps, 
     area = box(tmp_path, -450, -80, 50, 80)  # three fifths forest
     whole = plan(tmp_path / "all.geojson", area=area, height_m=70, pattern="lawnmower")
     losses, pod = whole.plan.losses, whole.plan.forecast.pod
-    assert whole.limited_by == "canopy" and "cut most by tree canopy" in whole.files[-1].read_text()
+    assert whole.limited_by == "canopy" and "lowered most by tree canopy" in whole.files[-1].read_text()
     assert losses["canopy"] == pytest.approx(0.6 * 0.9, abs=0.02) and pod < 0.46
     assert pod + sum(losses.values()) == pytest.approx(1, abs=0.005)
     short = plan(tmp_path / "m.waypoints", area=area, height_m=70, distance_km=0.7)
@@ -79,7 +79,7 @@ def test_a_plan_from_a_search_says_what_cuts_its_pod(search_folder, meadow, tmp_
         tmp_path / "m.geojson", launch=launch, search=search_folder, pattern="lawnmower", close_looks=0
     )
     assert planned.plan.forecast.pod + sum(planned.plan.losses.values()) == pytest.approx(1, abs=0.02)
-    assert "cut most by" in planned.pod_note
+    assert "lowered most by" in planned.pod_note
 
 
 @pytest.mark.parametrize(

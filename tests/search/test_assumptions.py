@@ -254,10 +254,10 @@ def test_the_terminal_gives_each_segments_pod_with_its_target_and_what_cut_it(me
     out = run("export", search.folder)[1]
     assert "POD is for a person" in out and "older" not in out
     assert (
-        f"Wood: POD {wood.pod:.0%}; {percent(wood.seen)} in a photo; cut most by the cover that you gave"
+        f"Wood: POD {wood.pod:.0%}; {percent(wood.seen)} in a photo; lowered most by the cover that you gave"
         in out
     )
     assert (
-        f"Long field: POD {percent(field.pod)}; {percent(field.seen)} in a photo; cut most by ground in no photo"
+        f"Long field: POD {percent(field.pod)}; {percent(field.seen)} in a photo; lowered most by ground in no photo"
         in out
     )

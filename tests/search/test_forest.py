@@ -11,6 +11,7 @@ from skysift import Search
 from skysift.api.scan import scan_and_report
 from skysift.detect import thermal_flight
 from skysift.detect.occluded import IntegralSearch
+from skysift.export.text import flight_warnings
 from skysift.geo.camera import Lens
 from skysift.geo.grid import Grid, Terrain
 from skysift.ingest.tables import read_poses
@@ -77,13 +78,13 @@ def test_a_forest_of_unknown_polarity_earns_no_pod_until_it_is_scanned_with_one(
     request = ScanRequest([tmp_path / "images"], corrections=Corrections(read_poses(tmp_path / "poses.csv")))
     outcome, result = scan_and_report(request, tmp_path / "search", 1)
     cells = result.grid.cells_at(result.projection.east_north(PLANE.lat_lon(PEOPLE_M)))
-    assert "white or black in 24 frames" in " ".join(outcome.flights[0].performance.warnings)
+    assert "In 24 frames it is unclear" in " ".join(flight_warnings(outcome.flights[0].performance))
     assert result.pod.ravel()[cells].mean() < 0.2
 
     outcome, result = scan_and_report(replace(request, polarity="black-hot"), tmp_path / "search", 1)
     alerts_m = PLANE.east_north([(c.lat, c.lon) for c in result.candidates if c.alert])
     cells = result.grid.cells_at(result.projection.east_north(PLANE.lat_lon(PEOPLE_M)))
-    assert outcome.rescored == 24 and not outcome.flights[0].performance.warnings
+    assert outcome.rescored == 24 and not flight_warnings(outcome.flights[0].performance)
     assert np.linalg.norm(PEOPLE_M[:, None] - alerts_m, axis=2).min(axis=1).max() < 1
     assert result.pod.ravel()[cells].mean() > 0.3
 

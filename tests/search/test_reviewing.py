@@ -210,7 +210,7 @@ def test_a_review_goes_on_at_every_stage_of_a_scan(meadow, search, tmp_path):
             previews.append(preview(search.folder))
 
     scan(ScanRequest(later.photos, detector="anomaly"), search.folder, Executor(1, review))
-    assert {"Reading frames", "Finding canopy", "Fusing looks", "Drawing"} <= set(stages)
+    assert {"Reading frames", "Finding canopy", "Combining the photos", "Drawing"} <= set(stages)
     assert all((a.pod == first.pod).all() and len(views) == person.looks for a, views, _ in stages.values())
     assert stages["Drawing"][0].behind and not search.assess().behind
     assert candidate_at(meadow, search.assess()).reopened  # the verdicts covered only what had been shown

@@ -128,7 +128,7 @@ def save_rates(rates: Rates, output: Path) -> None:
 def draw_rates(rates: Rates) -> Figure:
     """Figure 5 of Lu et al.: each mode's measured rates, with a quadratic through them."""
     figure = Figure(figsize=(10, 4.2), layout="constrained")
-    panels = (("False alarms", lambda mode: mode.false_alarm), ("Misses of planted targets", own_misses))
+    panels = (("False alarms", lambda mode: mode.false_alarm), ("Misses of injected targets", own_misses))
     for axes, (title, rates_of) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         for mode, colour in zip(rates.modes, COLOURS, strict=False):
             values = rates_of(mode)

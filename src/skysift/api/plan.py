@@ -91,7 +91,7 @@ def plan_flight(request: PlanRequest, clock: Clock = time.monotonic, spent_s: fl
     ]
     basis, notes = _basis(setup, plan), list(_notes(setup, plan, formats))
     limited_by = greatest(plan.losses)
-    pod_note = f"POD is for a {setup.target.name} keeping still, and is cut most by {CAUSES[limited_by]}."
+    pod_note = f"POD is for a {setup.target.name} keeping still, and is lowered most by {CAUSES[limited_by]}."
     files = rendered(request.outputs, missions)
     try:
         setup.keep_limits()
@@ -195,7 +195,7 @@ def _basis(setup: PlanSetup, plan: Plan) -> str:
         )
         return (
             f"POS is {aim} as an alert, by the detector as measured on the search. It and the POD are for a "
-            f"{setup.target.name} keeping still, in a light of this flight's own that is as good as the last."
+            f"{setup.target.name} keeping still, if the light is as good as on the last flight."
         )
     if setup.request.swath_m:
         return "POS is the probability inside the swath; the sensor is taken to miss nothing."

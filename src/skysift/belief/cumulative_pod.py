@@ -114,12 +114,12 @@ CAUSES = {
     "canopy": "tree canopy",
     "scrub": "scrub",
     "water": "water",
-    "unknown_cover": "unknown ground, taken for cover",
+    "unknown_cover": "ground of an unknown kind, which may hide things",
     "given_cover": "the cover that you gave",
-    "blind_day": "the chance of a blind day",
+    "blind_day": "the chance that the detector failed in that light",
     "image_quality": "poor image quality",
     "too_coarse": "too few pixels on the target",
-    "wrong_scale": "photos scored at a wrong height",
+    "wrong_scale": "photos searched with a wrong height",
     "clutter": "clutter and low contrast",
 }
 

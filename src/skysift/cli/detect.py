@@ -92,7 +92,7 @@ def modes(
         echo("  height    " + "".join(f"{height_m:6g} m" for height_m in mode.heights_m))
         for name, row in (("miss", own_misses(mode)), ("false", mode.false_alarm)):
             echo(f"  {name:10}" + "".join(f"{value:8.1%}" for value in row))
-    echo(f"Misses are of planted targets. Saved {output} and {figure}.")
+    echo(f"Misses are of figures that were added to the photos. Saved {output} and {figure}.")
 
 
 class Method(StrEnum):

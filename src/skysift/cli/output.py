@@ -77,7 +77,7 @@ def show_flights(flights: "Sequence[Flight]") -> None:
                 done.unmatched
             )
             if seen := done.integration:
-                facts += [f"averaged on the ground over {seen.sights:.0f} lines of sight"]
+                facts += [f"each place seen from about {seen.sights:.0f} directions"]
             facts += [f"lined up with the photos of flight {flight.fitted_to}"] * bool(flight.fitted_to)
         typer.echo(
             f"Flight {flight.number}: {', '.join(filter(None, facts))}{'' if done else ', not placed'}"
@@ -86,7 +86,9 @@ def show_flights(flights: "Sequence[Flight]") -> None:
 
 
 def _warn_of(flight: "Flight") -> None:
-    for warning in flight.performance.warnings if flight.performance else ():
+    from skysift.export.text import flight_warnings
+
+    for warning in flight_warnings(flight.performance) if flight.performance else ():
         warn(f"Flight {flight.number}: {warning}")
 
 
@@ -147,7 +149,7 @@ def show_search(
         if outcome.retagged:
             typer.echo(f"Stored frames that took the corrected tags of their files: {outcome.retagged}.")
         if outcome.rescored:
-            typer.echo(f"Stored frames that were scored afresh: {outcome.rescored}.")
+            typer.echo(f"Stored frames that were searched again by this version: {outcome.rescored}.")
     typer.echo(
         f"Target: {assessment.settings.target.name}. Alerts to review: {alerts}. POD on the ground seen: {pod:.0%}."
     )
@@ -167,7 +169,7 @@ def show_segments(assessment: "Assessment") -> None:
         facts = [
             f"POD {wording.percent(row.pod)}{' (older model)' * row.older_model}",
             f"{wording.percent(row.seen)} in a photo",
-            f"cut most by {CAUSES[row.limited_by]}",
+            f"lowered most by {CAUSES[row.limited_by]}",
         ]
         if row.surface_pod is not None:
             facts.append(f"{wording.percent(row.surface_pod)} at the surface of its water")

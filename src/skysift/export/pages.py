@@ -9,6 +9,7 @@ from skysift.export.layers import data_uri
 from skysift.export.text import (
     STAMP,
     chance_of,
+    flight_warnings,
     hectares,
     minutes,
     percent,
@@ -28,7 +29,7 @@ def render(template: str, **values: object) -> bytes:
 @cache
 def _environment() -> Environment:
     pages = Environment(loader=PackageLoader("skysift.export"), autoescape=True, undefined=StrictUndefined)
-    pages.globals |= {"pod_note": pod_note, "causes": CAUSES}
+    pages.globals |= {"pod_note": pod_note, "causes": CAUSES, "flight_warnings": flight_warnings}
     pages.filters |= {
         "percent": percent,
         "chance": chance_of,

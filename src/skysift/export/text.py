@@ -17,6 +17,7 @@ from skysift.geo import coordinates
 if TYPE_CHECKING:
     from skysift.search.assessed.assessment import Assessment
     from skysift.search.assessed.candidates import Candidate, Candidates
+    from skysift.search.stored.records import Performance
 
 
 STAMP = "Exported from a search by skysift"  # in every file, so that it can be told from a user's own
@@ -81,9 +82,7 @@ def percent(fraction: float) -> str:
 
 def pod_note(assessment: "Assessment", cause: str, surface_pod: float | None = None) -> str:
     """Return what stands beside a POD: its target, its greatest loss among `CAUSES`, and that of its water."""
-    note = (
-        f"POD is for a {assessment.settings.target.name} keeping still, and is cut most by {CAUSES[cause]}."
-    )
+    note = f"POD is for a {assessment.settings.target.name} keeping still, and is lowered most by {CAUSES[cause]}."
     if assessment.swept_ha:
         note += f" It includes what reviewers would have marked on the {hectares(assessment.swept_ha)} that they swept."
     if surface_pod is None:
@@ -123,6 +122,33 @@ def round_length(max_m: float) -> float:
     """Return the longest of 1, 2 or 5 times a power of ten that is no more than `max_m`."""
     power = 10.0 ** math.floor(math.log10(max_m))
     return max(step * power for step in (1, 2, 5) if step * power <= max_m)
+
+
+def flight_warnings(flight: "Performance") -> list[str]:
+    """Return what a user must know of how a flight's frames were placed and read, as sentences."""
+    notes = {
+        "The GPS position or height of {} was wrong, and was corrected from the overlapping photos.": flight.relocated,
+        "The position of {} is uncertain, as other photos disagree. That ground does not count as searched, and "
+        "candidates on it may be far from their true place.": flight.ambiguous,
+        "The height of {} is unchecked, as no other photo overlaps. Candidates there are placed less exactly, and "
+        "the edges of those frames do not count as searched.": flight.unchecked - flight.doubted,
+        "The height of {} is unchecked and probably too great: it disagrees with the neighbouring photos or the GPS. "
+        "Only the middle of each counts as searched. Scan again with the true height.": flight.doubted,
+        "In {} it is unclear if the camera was set to white-hot or black-hot, so both were tried. That adds false "
+        "alerts, and lowers the POD under trees. Scan again, and give the polarity.": flight.either_polarity,
+    }
+    warnings = [text.format(f"{n} frame{'s' * (n > 1)}") for text, n in notes.items() if n]
+    if flight.integration and flight.integration.found < 0.5:
+        warnings.append(
+            "Little of the ground could be seen, probably because of dense trees. A person there may still raise "
+            "an alert, but the POD is almost 0."
+        )
+    if flight.masked >= 0.005:
+        warnings.append(
+            f"{flight.masked:.0%} of each picture was not searched, as it is the same in every photo: a caption, a "
+            "border or a part of the aircraft."
+        )
+    return warnings
 
 
 def unplaced_warning(verdicts: dict[int, str | None]) -> str:

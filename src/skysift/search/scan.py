@@ -47,7 +47,7 @@ from skysift.search.stored.records import Evidence, Frame, Reconstruction, Unpla
 from skysift.search.stored.store import Store, open_to_add
 from skysift.search.stored.unread import ReadingList, ScanChoices
 
-LEFT_OUT = "left out by the budget; scan again to add it"
+LEFT_OUT = "left out by your budget of time or frames; scan again to add it"
 READING_FRACTION = 0.5  # of a time budget; registering and fusing the frames takes the rest
 TAGS_A_JOB = 16
 
@@ -327,7 +327,7 @@ class _Scan:
                     if scored:
                         self.repository.put_afresh(number, scored)
                         self.rescored += 1
-            executor.report("Rescoring older frames", done := done + len(batch), len(frames))
+            executor.report("Searching older frames again", done := done + len(batch), len(frames))
 
     def _read_again(self, read: Read, number: int, frame: Frame, camera: Camera | None) -> ScoredFrame | None:
         """Return None if the frame's file has changed since it was met, or cannot be used."""
@@ -380,7 +380,7 @@ class _Scan:
             return self._read_again(read, number, frames[number], reconstruction.placed[number].camera)
 
         for scored, number in zip(
-            executor.map("Rescoring at true scale", again, numbers), numbers, strict=True
+            executor.map("Searching again at the true height", again, numbers), numbers, strict=True
         ):
             if scored:
                 self.repository.put(number, scored)

@@ -15,7 +15,7 @@ from skysift.console.routes.review import author_of, described, log_news
 from skysift.console.session.jobs import latest_plan
 from skysift.console.session.session import Overview
 from skysift.console.state import OpenSearch
-from skysift.export.text import percent, pod_note
+from skysift.export.text import flight_warnings, percent, pod_note
 from skysift.geo.areas import Segment
 from skysift.search.assessed.clothing import swatch
 from skysift.search.stored.practice import rehearsals, rehearsed_search
@@ -212,7 +212,7 @@ def _result(overview: Overview) -> dict[str, Any]:
             for s in a.segments
         ],
         "flights": [
-            {"number": number, "blind": percent(done.blind)}
+            {"number": number, "blind": percent(done.blind), "warnings": flight_warnings(done)}
             | {
                 name: getattr(done, name)
                 for name in (
@@ -222,7 +222,6 @@ def _result(overview: Overview) -> dict[str, Any]:
                     "missed_from_m",
                     "fly_below_m",
                     "out_of_scale",
-                    "warnings",
                     "doubted",
                 )
             }

@@ -53,7 +53,7 @@ def start_scan(search_session: SearchSession, request: "ScanRequest") -> Job:
             "added": outcome.added,
             "were here already": outcome.already_stored,
             "of those took the corrected tags of their files": outcome.retagged,
-            "of those were scored afresh": outcome.rescored,
+            "of those were searched again by this version": outcome.rescored,
             "skipped": len(outcome.skipped),
         }
         frames = f"Frames: {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}."

@@ -133,7 +133,7 @@ class ArduPilot:
     def audit(self, audit: Audit, needs: VehicleRequirements, system_id: int) -> None:
         values, want = audit.values, audit.want
         want("FS_GCS_ENABLE", 1, "so that the vehicle returns if skysift or the link dies")
-        alone = "so that another ground station's heartbeat cannot hide skysift's death"
+        alone = "so that it notices losing skysift even beside another ground station"
         station = audit.name(*_STATION_ID)
         if audit.sticks_by_mavlink:
             audit.faults.append(

@@ -122,11 +122,13 @@ def _identity_faults(station: GroundStation) -> list[str]:
     link = station.link
     if link.system_id in (*_OTHERS_IDS, link.target[0]):
         return [
-            f"System id {link.system_id} is commonly another's, which would hide skysift's death. Choose another."
+            f"System id {link.system_id} is often another station's, so the vehicle might not notice losing "
+            "skysift. Choose another."
         ]
     if link.now() - link.twin_s < _TWIN_S:
         return [
-            f"Another station is using system id {link.system_id}, which would hide skysift's death. Close it."
+            f"Another station is using system id {link.system_id}, so the vehicle would not notice losing "
+            "skysift. Close it."
         ]
     return []
 

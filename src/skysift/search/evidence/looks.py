@@ -97,7 +97,9 @@ def stored_frames(store: Store, reconstruction: Reconstruction, numbers: Iterabl
 
 def take_looks(frames: Sequence[StoredFrame], terrain: Terrain, grid: Grid, executor: Executor) -> list[Look]:
     """Return `take_look` of each frame, in order."""
-    return list(executor.spread("Fusing looks", partial(_take_look, terrain, grid), frames, LOOKS_A_JOB))
+    return list(
+        executor.spread("Combining the photos", partial(_take_look, terrain, grid), frames, LOOKS_A_JOB)
+    )
 
 
 def _take_look(terrain: Terrain, grid: Grid, frame: StoredFrame) -> Look:

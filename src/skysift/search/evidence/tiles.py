@@ -322,7 +322,7 @@ def _fused(
     )
     for result, tile in zip(results, rest, strict=True):
         yield result
-        executor.report("Fusing looks", done := done + len(tile.frames), total)
+        executor.report("Combining the photos", done := done + len(tile.frames), total)
 
 
 def _evidence(grid: Grid, merged: int, results: Sequence[TileEvidence], test: VisibilityEstimate) -> Evidence:

@@ -63,9 +63,9 @@ def locate_previewed(store: Store, reconstruction: Reconstruction, sightings: Si
     """
     found = {}
     for number, alert in _unplaced(store).items():
-        if alert.frame in reconstruction.placed and (
-            shown := _on_ground(reconstruction, Anchor(alert.frame, *alert.at))
-        ):
+        if alert.frame is None or alert.frame not in reconstruction.placed:
+            continue
+        if shown := _on_ground(reconstruction, Anchor(alert.frame, *alert.at)):
             found[number] = [shown]
     events = _placing(store, found, sightings, 0.0)
     return [

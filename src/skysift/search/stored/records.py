@@ -634,33 +634,6 @@ class Performance:
         """The model from which this flight's POD, and that of a planned one like it, is worked out."""
         return SensorModel(self.model, self.conspicuity)
 
-    @property
-    def warnings(self) -> list[str]:
-        """What a user must know of how the frames were placed and read, as sentences."""
-        notes = {
-            "The overlap moved {} away from a wrong GPS position or height.": self.relocated,
-            "The place of {} is in doubt, as other frames disagree. That ground earns no POD, and candidates "
-            "on it may be far out.": self.ambiguous,
-            "The height of {} is unchecked, as no overlap confirms it. Candidates there have wider errors, and "
-            "the edges of such a frame earn no POD.": self.unchecked - self.doubted,
-            "The height of {} is unchecked and probably too great, as it disagrees with the overlap or the "
-            "altitude. Only the middle of such a frame earns POD. Scan again with the true height.": self.doubted,
-            "The pictures do not show if warm things are white or black in {}, so both were looked for. That adds "
-            "false alerts, and earns little POD under trees. Scan again with the polarity.": self.either_polarity,
-        }
-        warnings = [text.format(f"{n} frame{'s' * (n > 1)}") for text, n in notes.items() if n]
-        if self.integration and self.integration.found < 0.5:
-            warnings.append(
-                "Little of the ground came into focus, as under a dense canopy. People there may still alert, "
-                "but it earns almost no POD."
-            )
-        if self.masked >= 0.005:
-            warnings.append(
-                f"{self.masked:.0%} of each picture is fixed in the frame, as a caption, a border or a part of "
-                "the aircraft is, and counts for nothing."
-            )
-        return warnings
-
 
 @dataclass(frozen=True, eq=False)
 class Numbered:

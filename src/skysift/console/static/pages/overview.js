@@ -37,9 +37,9 @@ function flightNote(flight) {
     flight.seen_from_m && `A known target was seen from ${metres(flight.seen_from_m)}. `,
     flight.missed_from_m && h("b", `A known target was missed from ${metres(flight.missed_from_m)}. `),
     flight.fly_below_m && h("b", `The target is too small in these photos: fly below ${metres(flight.fly_below_m)}. `),
-    flight.out_of_scale && h("b", "The detector worked at another scale: scan these photos again. "),
+    flight.out_of_scale && h("b", "These photos were searched with a wrong height: scan them again. "),
     flight.warnings.map((warning) => h("b", `${warning} `)),
-    `POD allows a ${flight.blind} chance that the detector was blind.`)));
+    `POD allows a ${flight.blind} chance that the detector failed in that light.`)));
 }
 
 function summary([result, alerts, left, found]) {
@@ -53,7 +53,7 @@ function summary([result, alerts, left, found]) {
       h("p.notice.warn", `The height of flight ${flight.number} is probably too great, so its photos and alerts may be far out of place.`)),
     h("p.small", result.pod_note),
     alerts > 0 && h("p.small", "The POD is provisional until every alert is reviewed."),
-    result.behind && h("p.notice.warn", "Some frames, or what a find or a test object says of the visibility, are not in these figures yet."),
+    result.behind && h("p.notice.warn", "These figures do not yet include the latest photos, finds or test objects."),
   ];
 }
 
@@ -82,7 +82,7 @@ export function build() {
         h(".pair.tight", LAYERS.map(([name, label]) => check(label, { checked: shown[name], onchange: ({ target }) => choose(name, target.checked) }))),
         h("p.key", KEY.map(([status, label]) => h("span", h(`i.${status}`, SIGNS[status]), label))),
         live(() => state.search.unsent.alert, (n) => n > 0 && h("p.small", `The ${count(n, "least likely alert")} come onto the map as others are reviewed.`)),
-        h("p.small", "Press any ground to see each look at it, or type a position:"),
+        h("p.small", "Press any ground to see each photo of it, or type a position:"),
         form(async ({ at }) => centre(await showLooks(at)), h(".row", text("at", { required: true, ariaLabel: "Position", placeholder: "46.57, 8.41 or UTM or MGRS" }), submit("Show", "")))),
       live(result, (now) => now && tables(now)))),
   ];

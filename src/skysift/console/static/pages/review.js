@@ -269,7 +269,7 @@ function whereabouts(c) {
 }
 
 function remarks(c) {
-  const seen = c.detected ? `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.` : c.mark ? `In ${count(c.looks, "look")}.` : c.status === "alert" ? "It was raised in flight, and is placed by its picture." : "The latest scan does not pick it out.";
+  const seen = c.detected ? `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.` : c.mark ? `In ${count(c.looks, "look")}.` : c.status === "alert" ? "It was raised in flight or during the scan, and is placed by its picture." : "The latest scan does not pick it out.";
   return h("p.small", c.theirs && !c.verdict && h("b", "Another reviewer has this one open. "), c.mark && "Marked by a reviewer. ",
     c.kind && (c.kind === "person" ? h("b", "It seems to be a person. ") : "It may be an object, but a person can look so from above. "),
     c.moved && h("b", "It seems to have moved: this ground is bare in earlier or later photos. "), seen,
