@@ -6,7 +6,7 @@ import pytest
 
 from skysift.detect.selection import Sensors, default_detector
 from skysift.detect.target import FAWN, PERSON
-from skysift.detect.thermal import fit_palette, levelled, noise_of, recognise
+from skysift.detect.thermal import fit_palette, levelled, noise_of, palettes, recognise
 from skysift.detect.thermal_flight import Origin, Preview, white_hot_evidence
 from skysift.detect.thermal_sensor import body_contrast
 from skysift.detect.warm_spots import WarmSpotDetector
@@ -235,3 +235,14 @@ def test_blank_grass_in_a_coarse_jpeg_is_no_split_screen():
     grass[:, 320:] += 40
     with pytest.raises(PhotoError, match="side by side"):
         check_picture(grey(grass.round().astype(np.uint8)), may_be_soft=True)
+
+
+@pytest.mark.parametrize(("photos", "read_as"), [(15, "person+anomaly"), (1, "person-thermal")])
+def test_a_frame_in_a_palettes_colours_is_a_photo_if_nearly_all_of_its_flight_are(photos, read_as):
+    rng = np.random.default_rng(0)
+    warmth = cv2.resize(rng.integers(0, 256, (6, 8), np.uint8), (400, 300), interpolation=cv2.INTER_CUBIC)
+    lake = palettes()["jet"].paint(warmth)
+    meadow = rng.normal((90, 120, 105), 9, lake.shape).astype(np.uint8)
+    sensors = Sensors(default_detector(PERSON), PERSON)
+    sensors.preview(Preview(picture, None) for picture in [lake, *[meadow] * photos])
+    assert sensors.for_picture(lake, None)[0].name == read_as

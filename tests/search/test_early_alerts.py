@@ -72,7 +72,8 @@ def test_a_dismissal_leaves_the_preview_and_covers_only_the_photo_that_was_shown
         assert list(search.review.of(number).verdict.frames) == [frame]
 
 
-def test_the_first_photo_read_is_over_the_last_known_point(tmp_path):
+def test_the_first_photo_read_is_over_the_last_known_point(tmp_path, monkeypatch):
+    monkeypatch.setattr("skysift.search.scan.WORTH_ORDERING", 8)
     truth = drawn(
         tmp_path / "card", MEADOW, replace(SMALL, lanes=1, frames_per_lane=8, width_px=400, height_px=300)
     )

@@ -2,7 +2,7 @@
 
 from skysift import options as o
 from skysift.api.search import update_and_report
-from skysift.api.workers import worker_pool
+from skysift.api.workers import compile_ahead, worker_pool
 from skysift.errors import InputError
 from skysift.export.formats import write_outputs
 from skysift.parallel import Progress
@@ -24,6 +24,7 @@ def scan_and_report(
     o.require_instance("request", request, ScanRequest)
     folder = o.FOLDER(folder)
     with worker_pool(workers, progress) as executor:
+        compile_ahead(executor)
         outcome = scan(request, folder, executor)
         with Search.open(folder) as search:
             return outcome, write_outputs(search)

@@ -282,6 +282,8 @@ class Sensors:
 
     def _is_thermal(self, kind: ImageKind, flight: FlightProfile | None) -> bool:
         """In doubt, a frame is of the kind that the user's choices are for, or else of its flight's."""
+        if kind.palette and flight and flight.colour_only:
+            return False
         if kind.sure:
             return kind.thermal
         if self._chosen.colour is None or self.polarity:

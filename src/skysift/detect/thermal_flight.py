@@ -28,6 +28,7 @@ WEIGHTS = np.array([1.2, 1.2, 3.0])
 CONCLUSIVE = 8.0  # evidence of polarity that sunlit streets hardly ever give the wrong way
 DECISIVE = 3.4  # mean evidence of a long flight; that of 21 real ones goes up to 3.3 the wrong way
 MIN_SHADED = 6  # frames from which the camera's shading can be told from the ground's
+BOTH_KINDS = 0.25  # of a flight's frames: so many of the rarer kind show that the pilot switched
 
 
 class Origin(NamedTuple):
@@ -116,6 +117,9 @@ class FlightProfile:
     thermal: bool = False  # for the frames that are in doubt
     polarity: str | None = None  # of its grey frames; None if each must tell, as when the pilot switched
     shading: Shading | None = None
+    colour_only: bool = (
+        False  # then a frame whose colours suggest a palette, as a lake in a meadow may, is a photo
+    )
 
     @classmethod
     def of(cls, previews: Sequence[Preview], detector: Detector | None) -> "FlightProfile":
@@ -138,6 +142,7 @@ class FlightProfile:
             sum(kind.log_odds for kind in kinds) > 0,
             polarity_of(greys, detector) if greys and detector else None,
             Shading.of(counts) if len(counts) >= MIN_SHADED else None,
+            bool(np.mean([kind.sure and not kind.thermal for kind in kinds]) > 1 - BOTH_KINDS),
         )
 
     def distance(self, origin: Origin) -> tuple[bool, float]:
@@ -164,7 +169,7 @@ def polarity_of(greys: Sequence[NDArray], detector: Detector) -> str | None:
     In the sun small things are as often cold as warm, and a wrong guess misses most people, so it takes clear evidence.
     """
     evidence = np.clip([white_hot_evidence(grey) for grey in greys], -CONCLUSIVE, CONCLUSIVE)
-    if min((evidence == CONCLUSIVE).mean(), (evidence == -CONCLUSIVE).mean()) >= 0.25:
+    if min((evidence == CONCLUSIVE).mean(), (evidence == -CONCLUSIVE).mean()) >= BOTH_KINDS:
         return None
     mean = float(evidence.mean())
     if abs(mean) < 0.75 * CONCLUSIVE and isinstance(detector, Trained):

@@ -50,6 +50,7 @@ from skysift.search.stored.unread import ReadingList, ScanChoices
 LEFT_OUT = "left out by your budget of time or frames; scan again to add it"
 READING_FRACTION = 0.5  # of a time budget; registering and fusing the frames takes the rest
 TAGS_A_JOB = 16
+WORTH_ORDERING = 32  # photos; fewer are soon read, and on first use the ordering takes seconds to compile
 
 Reader = Callable[[Scorer, Sequence[Frame], Executor], tuple[Read, Executor]]
 
@@ -237,7 +238,7 @@ class _Scan:
     def _read_all(
         self, scorer: Scorer, frames: Sequence[Frame], assumptions: Assumptions, projection: Projection
     ) -> None:
-        """Photos are read in order of information, so that the first alerts are from all the likeliest ground."""
+        """Many photos are read in order of information, for early alerts. A video is slow to read out of order."""
         budget = self.request.most_frames or self.request.seconds
         if not (frames := self._unseen(frames) if budget else frames):
             return
@@ -251,7 +252,7 @@ class _Scan:
                 frames, self._stored_near(frames, projection), assumptions.prior(), projection
             )
             queue, executor = self._within_budget(frames, order), replace(executor, ahead=1)
-        elif all(frame.time_in_video_s is None for frame in frames):  # a video is slow to read out of order
+        elif len(frames) >= WORTH_ORDERING and all(frame.time_in_video_s is None for frame in frames):
             queue = map(frames.__getitem__, by_information(frames, [], assumptions.prior(), projection))
         done = 0
         for batch in executor.imap_batches(partial(self._read, read), queue):

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 SAME_COLOUR = 45.0  # the max distance between the BGR of two views of one object
 # The min cosine of the verifier's vectors. On two real flights, 94 and 99% of pairs of views of one object reach it.
 SAME_APPEARANCE = 0.3
-# a candidate this likely is worth a visit even if it raised no alert
 # The verifier's log odds beyond which a candidate is called a person, or an object: the worse mistake.
 SEEMS_PERSON, SEEMS_OBJECT = 0.0, -2.0
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from skysift.errors import InputError, SearchError
 from skysift.geo.grid import FARTHEST, Terrain
 from skysift.geo.projection import Projection
-from skysift.search.evidence.gating import Associator, same_colour
+from skysift.search.evidence.gating import SEEMS_PERSON, Associator, same_colour
 from skysift.search.frames.reading import tagged_camera
 from skysift.search.review.live import raise_alert
 from skysift.search.review.log import read_state
@@ -53,6 +53,7 @@ class _Peak:
     score: float
     at: NDArray
     colour: NDArray
+    is_person: bool  # by the verifier
 
 
 @dataclass
@@ -63,7 +64,7 @@ class _Known:
 
 
 def preview(folder: str | PathLike[str], limit: int = 24) -> list[Provisional]:
-    """Return the strongest things in the frames of no finished flight, best first, less the dismissed ones."""
+    """Return the strongest things in the frames of no finished flight, people first, less the dismissed ones."""
     try:
         store = Store(Path(folder))
     except SearchError:  # the scan has yet to make it
@@ -79,7 +80,9 @@ def _preview(store: Store, limit: int) -> list[Provisional]:
         key: known.peaks[key] if key in known.peaks else _peaks(store, key[0]) for key in waiting
     }
     by_detector: dict[str, list[_Peak]] = {}
-    for peak in sorted(chain.from_iterable(read.values()), key=lambda peak: -peak.score):
+    for peak in sorted(
+        chain.from_iterable(read.values()), key=lambda peak: (not peak.is_person, -peak.score)
+    ):
         by_detector.setdefault(peak.frame.detector, []).append(peak)
     numbers, review = _numbers(store), read_state(store)
     # Two detectors' scores are on different scales, so they take turns.
@@ -139,8 +142,17 @@ def _peaks(store: Store, number: int) -> list[_Peak]:
     if (found := store.find(Detection, number)) is None:  # a simulated world's frames have no peaks
         return []
     frame = store.get(Frame, number)
+    people = (
+        np.zeros(len(found.peak_score), bool)
+        if found.peak_person is None
+        else found.peak_person > SEEMS_PERSON
+    )
     best = zip(
-        found.peak_score[:PEAKS].tolist(), found.peak_at, found.peak_colour.astype(float), strict=False
+        found.peak_score[:PEAKS].tolist(),
+        found.peak_at,
+        found.peak_colour.astype(float),
+        people.tolist(),
+        strict=False,
     )
     return [_Peak(number, frame, index, *each) for index, each in enumerate(best)]
 
