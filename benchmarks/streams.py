@@ -103,7 +103,8 @@ def encode(pictures, path, fps=FPS):
                 stream = container.add_stream(
                     "libx264", fps, options | {"maxrate": str(rate), "bufsize": str(rate)}
                 )
-                stream.height, stream.width, stream.bit_rate = *picture.shape[:2], rate
+                codec = stream.codec_context
+                codec.height, codec.width, codec.bit_rate = *picture.shape[:2], rate
             frame = av.VideoFrame.from_ndarray(cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420), "yuv420p")
             frame.pts, frame.time_base = index, Fraction(1, fps)
             container.mux(stream.encode(frame))

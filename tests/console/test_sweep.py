@@ -178,7 +178,7 @@ def test_a_sweep_on_a_laptop_and_a_phone_outlasts_a_reload_and_a_restart(search_
             ours, theirs = laptop.patch(search), phone.patch(search)
             assert ours != theirs
             laptop.goes_on()
-            laptop.sees("You missed an injected figure")
+            laptop.sees("You missed a test figure")
             laptop.goes_on()
             laptop.patch(search, ours)
             laptop.sees("You found 0 of 1 figure")
@@ -190,7 +190,7 @@ def test_a_sweep_on_a_laptop_and_a_phone_outlasts_a_reload_and_a_restart(search_
             assert phone.patch(search) == theirs
             figure = figure_in(search.store, theirs)
             phone.marks(theirs, figure.x_px, figure.y_px)
-            phone.sees("That was an injected figure")
+            phone.sees("That was a test figure")
             assert not search.review.standing
             phone.marks(theirs, figure.x_px, figure.y_px)  # something that it had covered
             phone.sees("candidate")

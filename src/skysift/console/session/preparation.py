@@ -10,7 +10,7 @@ from skysift.errors import InputError
 if TYPE_CHECKING:
     from skysift.api.prepare import PrepareRequest
 
-SIZE, FETCH = "size", "fetch"  # the kinds of job
+SIZE = "size"  # the kind of job that only asks; the other fetches
 
 
 class Preparation:

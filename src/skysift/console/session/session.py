@@ -220,9 +220,7 @@ class SearchSession:
         self.job: Job | None = None
         self.revision, self.fault, self.updating = 0, "", False
         self.watching = False  # a live picture
-        self._assessing, self._judging, self._writing, self._starting, self._drawing = (
-            Lock() for _ in range(5)
-        )
+        self._assessing, self._writing, self._starting, self._drawing = (Lock() for _ in range(4))
         self._mosaics: tuple[str, list[MapSheet]] = ("", [])
         self._closing, self._stale = Event(), (self.folder / STALE_MARK).exists()
         self._version = self.changes()

@@ -155,7 +155,7 @@ function nothingFree() {
 function remarks() {
   if (status) return h("p.notice.warn", { role: "status" }, status);
   if (shown?.figure) return h(`.notice.row.${shown.found === false ? "warn" : "good"}`, { role: "status" }, shown.was,
-    h("span", h("b", shown.found === false ? "You missed an injected figure. " : "That was an injected figure. "), "It was in the ring, and is gone now. Look there again."));
+    h("span", h("b", shown.found === false ? "You missed a test figure. " : "That was a test figure. "), "It was in the ring, and is gone now. Look there again."));
   return shown && h("p.small", "Press anything that could be the subject or a clue. ", shown.thermal ? "Thermal photos earn no POD here." : h("b", "Some patches hold a test figure that skysift added, so mark a thing before you call it in."));
 }
 
