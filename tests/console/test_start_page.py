@@ -1,7 +1,6 @@
 """Starting a search, and finding the way back to one."""
 
 import os
-import re
 import shutil
 import sqlite3
 import threading
@@ -116,23 +115,50 @@ def test_choosing_a_base_map_does_not_change_the_format_of_positions(laptop, sea
     assert team_notation(search_folder) == "dd"
 
 
-def test_an_early_alert_is_judged_while_the_scan_runs(console, laptop, meadow, tmp_path, monkeypatch):
-    if not chromium_path():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
-    judged, finish = threading.Event(), scan_module.finish
-    monkeypatch.setattr(scan_module, "finish", lambda *given: (judged.wait(90), finish(*given)))
+@pytest.fixture
+def held_scan(laptop, meadow, tmp_path, monkeypatch):
+    """Start a scan that reads every photo, and then waits until the event is set."""
+    released, finish = threading.Event(), scan_module.finish
+    monkeypatch.setattr(scan_module, "finish", lambda *given: (released.wait(90), finish(*given)))
     laptop.post("/api/new", {"name": "New", "inside": str(tmp_path)})
     laptop.post("/api/scan", {"path": str(meadow.photos[0].parent), "detector": "anomaly"})
+    yield released
+    released.set()
+
+
+def test_an_early_find_shows_its_position_and_outlasts_the_scan(console, held_scan):
+    if not chromium_path():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
     faults = []
     with chromium() as browser:
         visitor = Visitor(browser, faults, console.url)
-        visitor.press(re.compile("A · "))
+        visitor.press("From DJI")
         visitor.sees("Within about", ".sheet")
         visitor.press("Found")
-        visitor.sees("1 · found")
-        judged.set()
-        visitor.sees("This search has 8 frames")
+        visitor.sees("m until the scan ends")
+        held_scan.set()
+        visitor.sees("It is on the map now")
     with Search.open(console.opened.search_session.folder) as search:
         assert search.assess().candidates.get(1).verdict == "found"
     assert not faults
+
+
+def test_an_early_find_outranks_a_dismissal_and_a_late_clue_is_kept(console, laptop, held_scan):
+    first, second, *_ = laptop.until("/api/provisional", lambda early: len(early) > 2)
+
+    def judge(early, kind, page):
+        shown = {"frame": early["frame"], "peak": early["peak"]}
+        return laptop.post(
+            "/api/provisional/verdict", shown | {"kind": kind, "key": page + kind, "page": page}
+        )
+
+    given = [judge(first, *each) for each in (("dismissed", "one"), ("found", "two"), ("dismissed", "three"))]
+    assert [answer.status for answer in given] == [200, 200, 409]
+    held_scan.set()
+    console.opened.search_session.job.wait()
+    assert "Not saved" in judge(second, "dismissed", "two").data.decode()
+    late = judge(second, "clue", "one").value["number"]
+    with Search.open(console.opened.search_session.folder) as search:
+        listed = search.assess().candidates
+    assert [listed.get(number).verdict for number in (given[1].value["number"], late)] == ["found", "clue"]

@@ -1,5 +1,6 @@
 """A scan reads the likeliest ground first, and what it finds can be judged before it ends."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from skysift.parallel import Executor
 from skysift.search.evidence.budget import with_injection_counts
 from skysift.search.frames.intake import Corrections, photo_frame, tags_of
 from skysift.search.options import Options
-from skysift.search.review.preview import number_of, preview
+from skysift.search.review.preview import number_of, preview, provisional
 from skysift.search.scan import ScanRequest, scan
 from skysift.search.stored.records import Frame
 
@@ -91,3 +92,33 @@ def test_a_short_flight_keeps_all_its_injected_targets_beside_a_long_one(meadow)
     counts = np.array([each.max_injected for each in with_injection_counts(frames)])
     assert (set(counts[:600]), set(counts[600:])) == ({4}, {16})
     assert sum(each.max_injected for each in with_injection_counts(frames[:600], 50 / 600)[:50]) >= 450
+
+
+def test_of_two_numbers_on_one_object_the_find_has_its_evidence(meadow, tmp_path):
+    numbers = []
+
+    def judge(search):
+        peaks = [provisional(search.store, frame, 0) for frame in range(1, 9)]
+        for early in [each for each, m in zip(peaks, away_m(meadow, peaks), strict=True) if m < 4][:2]:
+            numbers.append(number_of(search.store, early.frame, 0))
+        search.give_verdict([numbers[1]], "found")
+
+    scan_judging(meadow, tmp_path, judge)
+    with Search.open(tmp_path) as search:
+        assert [search.assess().candidates.get(number).detected for number in numbers] == [False, True]
+
+
+def test_the_stated_error_holds_for_a_photo_that_is_tagged_backwards(meadow, tmp_path):
+    def judge(search):
+        for number, frame in search.store.all(Frame).items():
+            sound = provisional(search.store, number, 0)
+            search.store.put(
+                replace(frame, tags=replace(frame.tags, yaw_deg=frame.tags.yaw_deg + 180)), number
+            )
+            turned = provisional(search.store, number, 0)
+            places_m = meadow.projection.east_north([(each.lat, each.lon) for each in (sound, turned)])
+            errors_m.append((math.dist(*places_m), turned.error_m))
+
+    errors_m = []
+    scan_judging(meadow, tmp_path, judge)
+    assert all(true < stated for true, stated in errors_m) and max(errors_m)[0] > 15

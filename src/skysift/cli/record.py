@@ -1,5 +1,6 @@
 """The commands that list what a search holds."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -41,7 +42,7 @@ def candidates(
                 "" if c.verdict else chance_of(c),
                 "" if c.verdict else c.kind,
                 write(c.lat, c.lon),
-                f"{c.error_m:.0f} m",
+                f"{math.ceil(c.error_m)} m",
                 c.note,
             )
             for c in listed

@@ -1,5 +1,6 @@
 """The commands that change a stored search. None needs the photos."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -138,7 +139,7 @@ def mark(
         c = opened.mark(opened.frame_named(image, time), x, y, note, author=author)
     known = f", which stays “{c.verdict}”" if c.verdict else ", which the detector had raised too" * c.alert
     frames = f"{c.looks} frame{'s' * (c.looks != 1)}"
-    echo(f"Candidate {c.id}{known}: {decimal_degrees(c.lat, c.lon)} ± {c.error_m:.0f} m, in {frames}.")
+    echo(f"Candidate {c.id}{known}: {decimal_degrees(c.lat, c.lon)} ± {math.ceil(c.error_m)} m, in {frames}.")
     export(search)
 
 

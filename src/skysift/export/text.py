@@ -160,7 +160,7 @@ def unplaced_warning(verdicts: dict[int, str | None]) -> str:
 def new_view_notices(listed: "Candidates") -> list[str]:
     """Return a sentence for the dismissals that newer photos have reopened, and one for verdicts that stand."""
     kinds = (
-        (listed.reopened, "Reopened: {}. Dismissed before, but a newer photo gives a clearer alert."),
+        (listed.reopened, "Reopened: {}. Dismissed before, but another photo gives a clearer alert."),
         (
             listed.new_view & (listed.verdict != ""),
             "Look again: {}. The verdict stands, and a newer photo shows more.",

@@ -70,11 +70,20 @@ def picture(call: Call) -> Response:
 
 
 def alert(call: Call) -> dict[str, Any]:
+    from skysift.search.review.preview import provisional_of
+
     with call.search_session.open() as search:
         if call["number"] >= 2**62 or (found := search.store.find(LiveAlert, call["number"])) is None:
             raise InputError(f"This search has no live alert {call['number']}.")
-    written = found.lat_lon and call.opened.preferences.written(*found.lat_lon)
-    return {"crops": found.crops, "scene": found.scene, "at": found.at, "written": written}
+        early = provisional_of(search.store, found)
+    lat_lon = (early.lat, early.lon) if early else found.lat_lon
+    return {
+        "crops": found.crops,
+        "scene": found.scene,
+        "at": found.at,
+        "written": lat_lon and call.opened.preferences.written(*lat_lon),
+        "error_m": early and early.error_m,
+    }
 
 
 class LiveVerdictForm(CommandForm):
@@ -104,8 +113,8 @@ class ProvisionalVerdictForm(CommandForm):
 
 def provisional_verdict(call: Call) -> dict[str, Any]:
     a = call.form(ProvisionalVerdictForm)
-    call.opened.live.judge_provisional(author_of(call, a.page), a.key, a.frame, a.peak, a.kind)
-    return _outcome(call)
+    number = call.opened.live.judge_provisional(author_of(call, a.page), a.key, a.frame, a.peak, a.kind)
+    return _outcome(call) | {"number": number}
 
 
 def undo(call: Call) -> dict[str, Any]:

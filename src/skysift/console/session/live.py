@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from skysift.search.search import Search
 
 MAX_REVIEWED = 100  # that a page is sent, besides all that wait or were found
+OUTRANKS = {"clue": ("dismissed",), "found": ("dismissed", "clue")}
 
 
 class LiveService:
@@ -88,18 +89,41 @@ class LiveService:
     def judge(self, author: str, key: str, number: int, kind: str, shown: str | None, overrule: bool) -> None:
         """Store a verdict. `shown` is the one that was on the screen."""
         with self._search_session.open() as search, search.store.transaction():
+            if search.store.find(LiveAlert, number) is None:
+                raise InputError(f"This search has no live alert {number}.")
             if not search.review.done_before(key, kind):
                 _judge(search, author, key, number, kind, shown, overrule)
         self._search_session.touch()
 
-    def judge_provisional(self, author: str, key: str, frame: int, peak: int, kind: str) -> None:
-        """Store a first verdict on a peak in a running scan's preview."""
-        from skysift.search.review.preview import number_of
+    def judge_provisional(self, author: str, key: str, frame: int, peak: int, kind: str) -> int:
+        """Store a verdict on a peak in a scan's preview, and return its number.
 
-        with self._search_session.open() as search, search.store.transaction():
-            if not search.review.done_before(key, kind):
-                _judge(search, author, key, number_of(search.store, frame, peak), kind, None, False)
+        It replaces the verdict of another reviewer only if it outranks that.
+        """
+        from skysift.search.review.preview import FlightFinished, number_of, provisional
+
+        def judge(number: int) -> None:
+            with search.store.transaction():
+                now = search.review.of(number).kind
+                _judge(
+                    search, author, key, number, kind, now if now in OUTRANKS.get(kind, ()) else None, False
+                )
+
+        with self._search_session.open() as search:
+            if earlier := search.review.done_before(key, kind):
+                return earlier[0].candidate or 0
+            try:
+                with search.store.transaction():
+                    judge(number := number_of(search.store, frame, peak))
+            except FlightFinished:
+                if kind not in OUTRANKS:  # a dismissal would now cover photos that were not shown
+                    raise
+                shown = provisional(search.store, frame, peak)
+                judge(
+                    number := search.mark(frame, shown.x_px, shown.y_px, author=author, key=f"{key}-mark").id
+                )
         self._search_session.touch()
+        return number
 
     def undo(self, author: str, key: str, event: int) -> list[ReviewEvent]:
         with self._search_session.open() as search:
@@ -111,8 +135,6 @@ class LiveService:
 def _judge(
     search: "Search", author: str, key: str, number: int, kind: str, shown: str | None, overrule: bool
 ) -> None:
-    if search.store.find(LiveAlert, number) is None:
-        raise InputError(f"This search has no live alert {number}.")
     if (now := search.review.of(number).kind) not in (None, shown, kind):
         raise ReviewConflict(
             f"Another reviewer has just called {number} “{now}”. Look again before you change that."

@@ -1,6 +1,6 @@
 // Live alerts, for a watch and a flight alike: the sound, the picture with its rings, and the panel for a verdict.
 
-import { flight, get, job, onChange, poll, state } from "./api.js";
+import { flight, get, onChange, poll, state } from "./api.js";
 import { attempt, button, count, fill, h, icon, link, live, redraw, sheet, toast, when } from "./dom.js";
 import { command, flush, undoable } from "./log.js";
 import { coordinates } from "./parts.js";
@@ -151,7 +151,7 @@ function evidence(id) {
     const alert = await get(`/live/alerts/${id}`);
     if (before === (before = alert.crops.join())) return;
     fill(crops, alert.crops.map((src) => button(h("img", { src, alt: `A view of ${id}` }), () => void sheet(`Alert ${id}`, scene(alert)), ".crop", { title: "Show the whole picture" })));
-    fill(where, alert.written && coordinates(alert.written, " · from the drone's telemetry"));
+    fill(where, alert.written && coordinates(alert.written, alert.error_m ? ` · ± ${Math.ceil(alert.error_m)} m until the scan ends` : " · from the drone's telemetry"));
   }
   attempt(load);
   return [crops, where];
@@ -178,11 +178,14 @@ export function alertPanel() {
 /** What every other page shows of them. */
 export function liveStrips() {
   const elsewhere = () => !(document.body.dataset.page === "live" || (document.body.dataset.page === "fly" && flight()));
-  const adrift = () => alerts().filter((each) => !each.placed && !(each.early && job("scan")?.state === "running") && ["found", "clue"].includes(each.verdict)).map((each) => each.id);
+  const unmapped = (early) => alerts().filter((each) => !each.placed && each.early === early && ["found", "clue"].includes(each.verdict));
+  const adrift = () => unmapped(false).map((each) => each.id);
   return [
-    live(() => elsewhere() && waiting().length, (n) => n > 0 && h(".strip.fault", { role: "alert" }, h("span", `${count(n, "live alert")} to review`), link("Show", `#live/${waiting()[0].id}`))),
+    live(() => elsewhere() && waiting().length, (n) => n > 0 && h(".strip.fault", { role: "alert" }, h("span", `${count(n, waiting().some((each) => each.early) ? "alert" : "live alert")} to review`), link("Show", `#live/${waiting()[0].id}`))),
     live(() => elsewhere() && adrift(), (ids) => ids?.length > 0 && h(".strip.warn",
       h("span", `Live ${ids.length > 1 ? "alerts" : "alert"} ${ids.join(", ")}: on no map or export, as no scanned photo shows the place.`), link("Show", `#live/${ids[0]}`))),
+    live(() => elsewhere() && unmapped(true), (all) => all?.length > 0 && h(".strip.warn",
+      h("span", `Saved, and on no map or export until its photo is: ${all.map(({ id, verdict }) => `${id} (${verdict})`).join(", ")}.`), link("Show", `#live/${all[0].id}`))),
     live(() => elsewhere() && watching()?.fault, (why) => why && h(".strip.warn", sentence(why), link("Show", "#live"))),
     live(() => elsewhere() && state.news.live?.job?.state === "failed", (failed) => failed && h(".strip.warn", "The live picture is not being watched.", link("Show", "#live"))),
   ];

@@ -97,7 +97,7 @@ function unacknowledged() {
   return (state.search?.find_changes ?? []).filter(({ id, author }) => author !== state.news.me && !seen.includes(id));
 }
 
-const pageOf = (id) => `#${state.news.live?.alerts.some((each) => each.id === id && !each.placed) ? "live" : "review"}/${id}`;
+export const pageOf = (id) => `#${state.news.live?.alerts.some((each) => each.id === id && !each.placed) ? "live" : "review"}/${id}`;
 
 function findStrip({ id, candidate, found, kind, author, time }) {
   const what = found ? "is FOUND" : `is no longer a find: ${kind === "undo" ? "withdrawn" : `overruled as “${kind}”`}`;

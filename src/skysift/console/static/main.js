@@ -85,7 +85,7 @@ function strips() {
   const outside = () => busy() && !flight() && current !== { scan: "start", plan: "plan", flight: "fly" }[state.news.job.kind];
   return [
     live(() => state.lost, (lost) => lost && h(".strip.fault", { role: "alert" },
-      "No contact with the console. What you see may be old, and orders will not arrive.", flight() && " Use the drone's own controller.")),
+      "No contact with the console. What you see may be old, and nothing is saved until contact returns.", flight() && " Orders will not arrive: use the drone's own controller.")),
     when(() => state.news.stopping, h(".strip.warn", "The console is stopping.")),
     live(() => state.news.gone, (folder) => folder && h(".strip.fault", { role: "alert" },
       h("span", `The search is no longer in ${folder}. Its folder was moved or renamed, or its drive was removed. Put it back, or open it where it is now.`),

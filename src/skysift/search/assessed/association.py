@@ -30,6 +30,7 @@ BY_EYE = 0  # stands for the flight of a sighting that was placed from an anchor
 PEAK_REACH, MARK_REACH = 1.0, 0.5
 FARTHEST_M = 200.0  # outside a flight's map, for an earlier object to be one of its own
 UNPLACED_ERROR_M = 30.0  # assumed for a position that is remembered from poses which are gone
+PRECEDENCE = {"clue": 1, "found": 2}
 LONGEST_RUN = 4096  # of numbers in one record
 
 
@@ -166,6 +167,7 @@ class Anchors:
     place_m: NDArray  # (n, 2): where each lay when it was numbered
     reach: NDArray  # in target lengths
     retained: NDArray
+    precedence: NDArray  # of its verdict, where two numbers prove to be on one object
     last: int  # the highest number ever given, even if damage has taken its anchor
 
     @classmethod
@@ -186,6 +188,9 @@ class Anchors:
         )
         every = np.concatenate([*numbers, np.array([e.candidate for e in logged], int)])
         marked = _key(*_columns(e.anchor for e in review.first_events.values() if e.kind == MARKED))
+        precedence = np.zeros(len(every), int)
+        for kind, rank in PRECEDENCE.items():
+            precedence[np.isin(every, [n for n, said in review.reviews.items() if said.kind == kind])] = rank
         return cls(
             every,
             frames,
@@ -193,6 +198,7 @@ class Anchors:
             place_m,
             np.where(np.isin(_key(frames, at), marked), MARK_REACH, PEAK_REACH),
             np.isin(every, review.retained),
+            precedence,
             int(max(every.max(initial=after), review.retained.max(initial=0))),
         )
 
@@ -206,7 +212,7 @@ def _columns(anchors: Iterable[Anchor | None]) -> tuple[NDArray, NDArray]:
 def _with_numbers(store: Store, tracks: Tracks, anchors: Anchors) -> Tracks:
     """Give unnumbered tracks the numbers whose anchors they cover, one to one.
 
-    Among rival claims the close ones come first, of those the retained, and then the oldest.
+    Among rival claims the close ones come first, of those a find or a clue, then the retained, and then the oldest.
     """
     seen, number = tracks.seen, tracks.number.copy()
     clearest = seen.starts[:-1]  # nearly every number is still where it was given, and needs no search
@@ -222,9 +228,8 @@ def _with_numbers(store: Store, tracks: Tracks, anchors: Anchors) -> Tracks:
     free = number[claimed] == 0
     rows, claimed, lengths, sightings = (each[free] for each in (rows, claimed, lengths, sightings))
     drift_m = np.hypot(*(seen.place_m[sightings] - anchors.place_m[rows]).T)
-    order = np.lexsort(
-        (drift_m, lengths, anchors.numbers[rows], ~anchors.retained[rows], lengths > MARK_REACH)
-    )
+    standing = anchors.numbers[rows], ~anchors.retained[rows], -anchors.precedence[rows]
+    order = np.lexsort((drift_m, lengths, *standing, lengths > MARK_REACH))
     kept = one_to_one(rows, claimed, order)
     number[claimed[kept]] = anchors.numbers[rows[kept]]
     return replace(tracks, number=number, last_number=anchors.last)

@@ -23,7 +23,7 @@ from skysift.search.stored.records import Detection, Frame, LiveAlert, Pictures
 from skysift.search.stored.store import Store
 
 PEAKS = 4  # taken from each frame
-# The error of a place by tags alone; the fraction is of its distance from below the camera.
+# The error of a place by sound tags; the fraction is of its distance from below the camera.
 TAG_ERROR_M, TAG_ERROR_FRACTION = 8.0, 0.3
 
 
@@ -39,8 +39,9 @@ class Provisional:
     at: tuple[float, float]  # the same, as fractions of the frame
     lat: float
     lon: float
-    error_m: float  # rough; a wrong heading in the tags can put it farther out
+    error_m: float  # rough. It holds for any heading, as some drones tag half of their photos backwards
     jpeg: bytes  # turned as the frame is
+    in_crop: tuple[float, float]  # its place in that, as fractions
     number: int | None = None
     verdict: str | None = None
 
@@ -97,31 +98,48 @@ def _preview(store: Store, limit: int) -> list[Provisional]:
         if number or not kept.match(place_m, error_m, partial(_repeats, peak)):
             kept.add((peak, place_m, error_m), place_m)
             if (verdict := review.of(number).kind if number else None) != "dismissed":
-                found = _provisional(store, peak, projection.lat_lon(place_m), error_m)
-                listed.append(replace(found, number=number, verdict=verdict))
+                listed.append(replace(_provisional(store, peak), number=number, verdict=verdict))
             if len(listed) == limit:
                 break
     return listed
 
 
+class FlightFinished(InputError):
+    """A provisional peak was judged after its flight had been fused."""
+
+
+def provisional(store: Store, frame: int, peak: int) -> Provisional:
+    """Return one of a frame's best peaks, as `preview` lists it before any verdict."""
+    return _provisional(store, _peak(store, frame, peak))
+
+
+def provisional_of(store: Store, alert: LiveAlert) -> Provisional | None:
+    """Return the peak that an alert was raised from; None if it was raised in flight, or its frame was scored again."""
+    peaks = _peaks(store, alert.frame) if alert.frame else []
+    return next((_provisional(store, peak) for peak in peaks if _key(peak)[1] == alert.at), None)
+
+
 def number_of(store: Store, frame: int, peak: int) -> int:
     """Return a provisional peak's candidate number, by which it takes a verdict. The first call raises its alert.
 
-    It is kept as a live alert is, and goes on the map when its flight is fused. After that, raise `InputError`.
+    It is kept as a live alert is, and goes on the map when its flight is fused. After that, raise `FlightFinished`.
     """
     with store.transaction():
-        peaks = _peaks(store, frame)
-        if not 0 <= peak < len(peaks):
-            raise InputError(f"Frame {frame} has no provisional peak {peak}.")
-        if number := _numbers(store).get(key := _key(peaks[peak])):
+        if number := _numbers(store).get(key := _key(own := _peak(store, frame, peak))):
             return number
         if frame not in dict(store.unfinished_frames()):
-            raise InputError("The scan has finished this flight. Review its alerts on the Review page.")
+            raise FlightFinished("Not saved: the scan has finished this flight. Its alerts are under Review.")
         pictures, now = store.get(Pictures, frame), datetime.now().astimezone().isoformat(timespec="seconds")
-        thermal = peaks[peak].frame.thermal
+        thermal = own.frame.thermal
         return raise_alert(
             store, LiveAlert(now, pictures.reduced, key[1], [pictures.crops[peak]], thermal, frame=frame)
         )
+
+
+def _peak(store: Store, frame: int, index: int) -> _Peak:
+    if not 0 <= index < len(peaks := _peaks(store, frame)):
+        raise InputError(f"Frame {frame} has no provisional peak {index}.")
+    return peaks[index]
 
 
 def _key(peak: _Peak) -> tuple[int, tuple[float, float]]:
@@ -173,18 +191,26 @@ def _repeats(peak: _Peak, kept: tuple[_Peak, NDArray, float], away_m: float) -> 
     return peak.number != kept[0].number and bool(same_colour(peak.colour, kept[0].colour))
 
 
-def _provisional(store: Store, peak: _Peak, lat_lon: NDArray, error_m: float) -> Provisional:
-    crop, tags = store.get(Pictures, peak.number).crops[peak.index], peak.frame.tags
+def _provisional(store: Store, peak: _Peak) -> Provisional:
+    pictures, tags, projection = (
+        store.get(Pictures, peak.number),
+        peak.frame.tags,
+        Projection(*peak.frame.lat_lon),
+    )
     x_px, y_px = (peak.at.astype(float) * (tags.width, tags.height)).round(1).tolist()
+    place_m, error_m = _place(peak, projection)
+    lat, lon = projection.lat_lon(place_m).tolist()
+    low, high = pictures.crop_boxes[peak.index].reshape(2, 2)
     return Provisional(
-        peak.number,
-        peak.index,
-        peak.frame.name,
-        x_px,
-        y_px,
-        _key(peak)[1],
-        float(lat_lon[0]),
-        float(lat_lon[1]),
-        error_m,
-        crop,
+        frame=peak.number,
+        peak=peak.index,
+        name=peak.frame.name,
+        x_px=x_px,
+        y_px=y_px,
+        at=_key(peak)[1],
+        lat=lat,
+        lon=lon,
+        error_m=max(error_m, TAG_ERROR_M + 2 * math.hypot(*place_m)),
+        jpeg=pictures.crops[peak.index],
+        in_crop=tuple(((peak.at - low) / (high - low)).tolist()),
     )

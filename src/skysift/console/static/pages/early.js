@@ -1,36 +1,44 @@
 // What a running scan has found so far, and verdicts on it.
 
 import { takeBack, VERDICTS } from "../alerts.js";
-import { get } from "../api.js";
-import { attempt, button, h, link, live, redraw, sheet } from "../dom.js";
-import { command, undoable } from "../log.js";
+import { get, poll } from "../api.js";
+import { button, h, link, live, redraw, sheet } from "../dom.js";
+import { command, pageOf, undoable } from "../log.js";
 import { fit, isNear, keep, L, pin } from "../map.js";
 
 const PREVIEW_MS = 2000;
 let early = [], askedMs = 0;
 
 const label = (each, rank) => each.number ?? String.fromCharCode(65 + rank);
+const same = (a, b) => a.frame === b.frame && a.peak === b.peak;
+const ringed = (src, alt, [x, y]) => [h("img", { src, alt }), h(".ring.new", { style: { left: `${100 * x}%`, top: `${100 * y}%` } })];
 
+/** Return the new list with each tile that stays in its old place, so that none moves under a finger. */
+function inPlace(found) {
+  const fresh = found.filter((each) => !early.some((old) => same(old, each)));
+  return [...early.map((old) => found.find((each) => same(old, each)) ?? fresh.shift()).filter(Boolean), ...fresh];
+}
+
+/** It takes no keys, so that nothing typed by mistake is a verdict. */
 function look(each) {
-  const judge = (kind) => attempt(async () => {
+  async function judge(kind) {
+    const { number } = await command("/provisional/verdict", { frame: each.frame, peak: each.peak, kind }, `“${kind}” on an early alert in ${each.name}`);
     close();
-    await command("/provisional/verdict", { frame: each.frame, peak: each.peak, kind }, `“${kind}” on an early alert in ${each.name}`);
     askedMs = 0;
-    redraw();
-  });
-  const ring = h(".ring.new", { style: { left: `${100 * each.at[0]}%`, top: `${100 * each.at[1]}%` } });
-  const onkey = ({ key, repeat }) => !each.number && !repeat && VERDICTS.filter(([, , letter]) => letter === key.toUpperCase()).map(([kind]) => judge(kind)).length > 0;
-  const close = sheet(`In ${each.name}`, h(".stack.padded.alerts",
-    h(".crops", h(".crop", h("img", { src: each.jpeg, alt: "Close up" }))),
-    h("p.small", `Within about ${Math.round(each.error_m)} m of ${each.lat.toFixed(5)}, ${each.lon.toFixed(5)}. The finished scan will place it better.`),
-    each.number ? link(`Change the verdict on ${each.number}`, `#live/${each.number}`, "", { onclick: () => close() })
-      : h(".verdicts.three", VERDICTS.map(([kind, words, letter]) => h(`button.${kind}`, { type: "button", onclick: () => judge(kind) }, words, h("kbd", letter)))),
-    h(".scene", h("img", { src: `/api/frames/${each.frame}`, alt: "The whole photo" }), ring)), { onkey });
+    await poll();
+    if (kind === "found") location.hash = pageOf(number);
+  }
+  const close = sheet(`In ${each.name}`, h(".stack.padded.scroll.alerts",
+    h(".scene.close", ringed(each.jpeg, "Close up", each.in_crop)),
+    h("p.small", `Within about ${Math.ceil(each.error_m)} m of ${each.lat.toFixed(5)}, ${each.lon.toFixed(5)}. The finished scan will place it better.`),
+    each.verdict ? link(`Change the verdict on ${each.number}`, `#live/${each.number}`, "", { onclick: () => close() })
+      : h(".verdicts.three", VERDICTS.map(([kind, words]) => button(words, () => judge(kind), `.${kind}`))),
+    h(".scene", ringed(`/api/frames/${each.frame}`, "The whole photo", each.at))));
 }
 
 export const earlyAlerts = () => live(() => [early.map((each) => [each.frame, each.peak, each.verdict]), early.length > 0 && Boolean(undoable())], ([some, undo]) => some.length > 0 && [
-  h("p.small", h("b", "Standing out so far. "), "Press one to judge it now. The scan keeps your verdicts, and may find more when it ends."),
-  h(".crops.little", early.map((each, rank) => button([h("img", { src: each.jpeg, alt: `From ${each.name}` }), h("span.name", `${label(each, rank)} · ${each.verdict ?? each.name}`)], () => look(each), ".crop"))),
+  h("p.small", h("b", "Standing out so far. "), "Press one to judge it now. Your verdicts are kept. Any that you do not judge may be missing from the finished scan's list."),
+  h(".crops.little", early.map((each, rank) => button([h("img", { src: each.jpeg, alt: `From ${each.name}` }), h("span.name", [label(each, rank), each.verdict].filter(Boolean).join(" · "))], () => look(each), ".crop"))),
   undo && button("Undo", takeBack),
 ]);
 
@@ -39,7 +47,7 @@ export function updateEarly(scanning) {
   else if (Date.now() - askedMs > PREVIEW_MS) {
     askedMs = Infinity;
     get("/provisional").then((found) => {
-      early = found;
+      early = inPlace(found);
       if (!isNear()) fit(found.map((each) => [each.lat, each.lon]));
       redraw();
     }, () => {}).finally(() => (askedMs = Date.now()));

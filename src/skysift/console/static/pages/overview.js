@@ -21,7 +21,7 @@ async function layTestObject(at) {
 async function showLooks(words) {
   const looks = await get("/looks", { text: words }), seen = looks.views.length;
   keep("chosen", looks.at, () => pin(looks.at, h(".ring")));
-  const close = sheet(seen ? `${looks.more ? "The clearest " : ""}${count(seen, "look")} at this ground` : "No photo shows this ground", h(".stack.padded.scroll",
+  const close = sheet(seen ? `${looks.more ? "The clearest " : ""}${count(seen, "photo")} of this ground` : "No photo shows this ground", h(".stack.padded.scroll",
     h(".row.spread.wrap", coordinates(looks.written), figure(looks.pod, "POD here")),
     seen > 0 && h("p.small", looks.pod_note),
     seen > 0 && [crops(looks, false), h(".row.spread.wrap", h("p.small", "North is up. Open a photo to mark something in it."),
@@ -45,7 +45,7 @@ function flightNote(flight) {
 function summary([result, alerts, left, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
-    h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD so far" : "POD there"),
+    h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD there, so far" : "POD there"),
       result.elsewhere && figure(result.elsewhere[0], `chance it is ${result.elsewhere[1]}`)),
     left && link(`Review ${left}`, "#review", ".primary"),
     result.pod_warning && h("p.notice.warn", result.pod_warning),
@@ -62,7 +62,7 @@ function tables(result) {
     card("How well it was searched",
       segmentTable(result),
       result.segments.map((row) => h("p.small", h("b", `${row.name}: `), row.note)),
-      h("p.small", "POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared. “POA now” holds if no alert is real."),
+      h("p.small", "Report these PODs, in which ground in no photo counts as 0. POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared. “POA now” holds if no alert is real."),
       h(".row", link("Sweep the ground", "#sweep"))),
     card("Where the subject may be", h("p.small", `The prior is ${result.prior}.`)),
     card("Flights", h("ul.rows", result.flights.map(flightNote))),

@@ -269,13 +269,13 @@ function whereabouts(c) {
 }
 
 function remarks(c) {
-  const seen = c.detected ? `Stands out in ${c.shown_in} of ${count(c.looks, "look")}.` : c.mark ? `In ${count(c.looks, "look")}.` : c.status === "alert" ? "It was raised in flight or during the scan, and is placed by its picture." : "The latest scan does not pick it out.";
+  const seen = c.detected ? `Stands out in ${c.shown_in} of ${count(c.looks, "photo")}.` : c.mark ? `In ${count(c.looks, "photo")}.` : c.status === "alert" ? "It was raised in flight or during the scan, and is placed by its picture." : "The latest scan does not pick it out.";
   return h("p.small", c.theirs && !c.verdict && h("b", "Another reviewer has this one open. "), c.mark && "Marked by a reviewer. ",
     c.kind && (c.kind === "person" ? h("b", "It seems to be a person. ") : "It may be an object, but a person can look so from above. "),
     c.moved && h("b", "It seems to have moved: this ground is bare in earlier or later photos. "), seen,
     c.views ? " It is at the centre, and north is up." : " None of its photos is on the map at present.", c.views > 0 && c.views < c.looks && ` The clearest ${c.views} are shown.`,
     !c.matched && c.views > 0 && " Its position is rough, as its photos match no others.", !c.in_prior && h("b", " It lies outside the search area, so it has no probability; judge it all the same."),
-    c.new_view && h("b", c.reopened ? " It was dismissed, and a newer photo raises it again." : " A newer photo shows it since its verdict."));
+    c.new_view && h("b", c.reopened ? " It was dismissed, but another photo shows it more clearly." : " A photo that was not shown for its verdict shows it more clearly."));
 }
 
 function holding(share, lagging, found) {

@@ -166,7 +166,7 @@ export function build() {
     () => !shown && (shown === null ? nothingFree() : h(".empty", h("p", "Cutting the ground into patches…")))));
   new ResizeObserver(paint).observe(stage);
   const tally = (now) => now && h("p.small", h("b", now.left === null ? `${now.done} swept. ` : `${now.done} swept, ${now.left} to go. `),
-    now.mine?.figures ? `You found ${now.mine.found} of ${count(now.mine.figures, "figure")}: POD at least ${now.mine.pod} in the open.` : "No figure has measured your POD yet.");
+    now.mine?.figures ? `You found ${now.mine.found} of ${count(now.mine.figures, "figure")}: POD at least ${now.mine.pod} in the open.` : "You have met no test figure yet.");
   return [when(() => !state.search.result, nothingYet("There is nothing to sweep until some photos are scanned.")),
     when(() => state.search.result, h(".sweep", stage, h("aside",
       h(".said", live(() => [status, shown?.name, shown?.figure, shown?.found], remarks)),
