@@ -37,13 +37,26 @@ def make_importable(checkout):
     sys.modules["core.services.LoggerService"] = Mock()  # it knows only Windows and macOS
 
 
-def adiat_streaming(checkout):
-    """Return a function from a stream's next frame and its time to the middles of the colour anomalies in it."""
+def adiat_streaming(checkout, percentile):
+    """Return a function from a stream's next frame and its time to the middles of the colour anomalies in it.
+
+    `percentile` is its "aggressiveness". The other settings are its window's defaults.
+    """
     make_importable(checkout)
     from algorithms.streaming.ColorAnomalyAndMotionDetection import services
 
     detector = services.ColorAnomalyAndMotionDetectionOrchestrator()
-    detector.update_config(replace(detector.config, enable_motion=False, enable_color_quantization=True))
+    config = replace(
+        detector.config,
+        enable_motion=False,
+        enable_color_quantization=True,
+        color_rarity_percentile=percentile,
+        temporal_window_frames=5,
+        temporal_threshold_frames=3,
+        enable_aspect_ratio_filter=False,
+        max_detections_to_render=100,
+    )
+    detector.update_config(config)
     return lambda frame, time_s: [each.centroid for each in detector.process_frame(frame, time_s)[1]]
 
 

@@ -30,6 +30,7 @@ from skysift.search.stored.store import Store
 from skysift.synth.figures import draw_figure
 
 SIZE, EVERY, SPEED_M_S, IN_TIME_S = (1920, 1080), 3, 5.0, 2.0
+ADIAT_PRESETS = {"moderate, its default": 30.0, "aggressive": 50.0, "very aggressive": 80.0}
 # For each flight: its photos' GSD, the windows' widths on the ground, and how many photos are used for each.
 PLANS = {GARFIELD: (0.03, (58, 110), 4), COPR: (0.009, (12,), 8), BRIGHTON: (0.017, (30, 48), 5)}
 
@@ -170,8 +171,10 @@ def passing(flight, folder, split, adiat):
                 frames = list(passes(flight, card, people, width_m))
                 path = stream_of(card, frames, folder / f"{flight.name}-{split}-{width_m}.flv")
                 results.append((width_m, len(frames) / FPS, *watched(store, path, frames, people, gsd_m)))
-                if adiat:
-                    peers[width_m] = boxed(adiat_streaming(adiat), path, frames, people, gsd_m)
+                peers[width_m] = {
+                    name: boxed(adiat_streaming(adiat, percentile), path, frames, people, gsd_m)
+                    for name, percentile in (ADIAT_PRESETS.items() if adiat else ())
+                }
         flight.scan(Path(scratch), card)
         with Search.open(scratch) as search:
             found, live = found_by_scan(search, people), list(search.live_alerts)
@@ -193,11 +196,11 @@ def passing(flight, folder, split, adiat):
                 *1000 * np.quantile(spent_s, [0.5, 0.95])
             )
         )
-        if width_m in peers:
-            boxed_s, boxes, frames_s = peers[width_m]
+        for name, (boxed_s, boxes, frames_s) in peers[width_m].items():
             delays = np.array([boxed_s.get(person, math.inf) for person in delays_s if person in found])
             print(
-                f"    ADIAT: {(delays <= IN_TIME_S).sum()} boxed within 2 s and {np.isfinite(delays).sum()} at all; "
+                f"    ADIAT, {name}: {(delays <= IN_TIME_S).sum()} boxed within 2 s and {np.isfinite(delays).sum()} "
+                "at all; "
                 f"{np.mean(boxes):.1f} other boxes in each frame; {1000 * np.median(frames_s):.0f} ms a frame"
             )
     print(

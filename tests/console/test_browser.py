@@ -142,7 +142,7 @@ def review(laptop, phone, folder):
 
     laptop.go("map")
     page.locator("#map").click(position={"x": 470, "y": 370})
-    laptop.sees("at this ground")
+    laptop.sees("photos of this ground")
     page.locator(".sheet .crop").first.click()
     page.locator(".picture").click(position={"x": 500, "y": 150})
     laptop.press("Mark it")
