@@ -143,9 +143,11 @@ export function picture(drone, fault, lasts) {
   return h(".camera", h("span", "No picture yet"), canvas, age, live(doubt, (why) => why && h("p.notice.fault", sentence(why))));
 }
 
+export const ringed = (src, alt, [x, y]) => [h("img", { src, alt }), h(".ring.new", { style: { left: `${100 * x}%`, top: `${100 * y}%` } })];
+
 function evidence(id) {
   const crops = h(".crops.sighted"), where = h("div");
-  const scene = ({ scene: src, at }) => h(".scene", h("img", { src, alt: "The whole picture" }), h(".ring.new", { style: { left: `${100 * at[0]}%`, top: `${100 * at[1]}%` } }));
+  const scene = ({ scene: src, at }) => h(".scene", ringed(src, "The whole picture", at));
   let before, timer = setInterval(() => (id !== chosen ? clearInterval(timer) : active() && crops.isConnected && load().catch(() => {})), CROPS_MS);
   async function load() {
     const alert = await get(`/live/alerts/${id}`);

@@ -22,14 +22,14 @@ CELLS_A_FRAME = 300
 _EMPTY = ScoreProcess(0.0, 0.2, (20.0, 20.0, 20.0), 0.15, 0.65)
 TYPICAL = ObservationModel(_EMPTY, replace(_EMPTY, mean=3.0))
 INJECTED_A_FLIGHT = 450  # which give its POD a standard error under 0.025
-MIN_INJECTED = 4  # in each frame, so that all the ground has some
+MIN_INJECTED_A_FRAME = 4  # in each frame, so that all the ground has some
 
 
 def with_injection_counts(frames: Sequence[Frame], fraction_read: float = 1.0) -> list[Frame]:
     """Return the frames, each with its part of its flight's injected targets. Each costs a run of the verifier."""
     frames = list(frames)
     for run in runs_of(frames):
-        count = max(math.ceil(INJECTED_A_FLIGHT / (fraction_read * len(run))), MIN_INJECTED)
+        count = max(math.ceil(INJECTED_A_FLIGHT / (fraction_read * len(run))), MIN_INJECTED_A_FRAME)
         for index in run:
             frames[index] = replace(frames[index], max_injected=min(count, frames[index].max_injected))
     return frames

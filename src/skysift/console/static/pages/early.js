@@ -1,6 +1,6 @@
 // What a running scan has found so far, and verdicts on it.
 
-import { takeBack, VERDICTS } from "../alerts.js";
+import { ringed, takeBack, VERDICTS } from "../alerts.js";
 import { get, poll } from "../api.js";
 import { button, h, link, live, redraw, sheet } from "../dom.js";
 import { command, pageOf, undoable } from "../log.js";
@@ -11,7 +11,6 @@ let early = [], askedMs = 0;
 
 const label = (each, rank) => each.number ?? String.fromCharCode(65 + rank);
 const same = (a, b) => a.frame === b.frame && a.peak === b.peak;
-const ringed = (src, alt, [x, y]) => [h("img", { src, alt }), h(".ring.new", { style: { left: `${100 * x}%`, top: `${100 * y}%` } })];
 
 /** Return the new list with each tile that stays in its old place, so that none moves under a finger. */
 function inPlace(found) {
