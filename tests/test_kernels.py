@@ -3,11 +3,12 @@
 import importlib
 import sys
 
+import numba
 import numpy as np
 import pytest
 
 from skysift import simd
-from skysift.jit import njit
+from skysift.jit import njit, was_cached
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(np.float64, 8), (np.float32, 32)])
@@ -78,3 +79,14 @@ def test_a_cached_kernel_follows_edits_to_other_files(tmp_path, monkeypatch):
         path = tmp_path / f"{name}.py"
         path.write_text(path.read_text().replace(old, new))
         assert [run_afresh(), run_afresh()] == [(expected, False), (expected, True)]
+
+
+def test_a_cache_is_found_where_numba_keeps_it(tmp_path, monkeypatch):
+    (tmp_path / "its_own.py").write_text(
+        "from skysift.jit import njit\n@njit(cache=True)\ndef one(): return 1\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "elsewhere"))
+    module = importlib.import_module("its_own")
+    assert not was_cached(module)
+    assert module.one() == 1 and was_cached(module) and not list(tmp_path.glob("__pycache__/*.nbi"))

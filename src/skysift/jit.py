@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from numbers import Number
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numba
@@ -53,6 +53,12 @@ def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]
         return kernel
 
     return decorate
+
+
+def was_cached(module: ModuleType) -> bool:
+    """Whether any kernel has been compiled into the cache of a module's folder, wherever Numba keeps that."""
+    folders = {each.stats.cache_path for each in vars(module).values() if is_jitted(each)} - {None}
+    return any(any(Path(folder).glob("*.nbi")) for folder in folders)
 
 
 class _KernelCache(FunctionCache):

@@ -2,13 +2,14 @@
 
 from skysift import options as o
 from skysift.api.search import update_and_report
-from skysift.api.workers import compile_ahead, worker_pool
+from skysift.api.workers import worker_pool
 from skysift.errors import InputError
 from skysift.export.formats import write_outputs
 from skysift.parallel import Progress
 from skysift.search import Search
 from skysift.search.assessed.assessment import Assessment
 from skysift.search.correcting import Amendment, correct_flight
+from skysift.search.kernels import compile_ahead
 from skysift.search.options import Options
 from skysift.search.salvage import salvage
 from skysift.search.scan import ScanOutcome, ScanRequest, scan

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
-from pathlib import Path
 
 from skysift import options as o
 from skysift.parallel import Executor, ProcessPool, Progress
@@ -29,12 +28,6 @@ def started_workers(workers: int | None) -> Iterator[Executor]:
             yield executor
         finally:
             _STARTED.reset(token)
-
-
-def compile_ahead(executor: Executor) -> None:
-    """After installing, have another process compile a scan's last kernels while its frames are read."""
-    if executor.processes and not any(Path(__file__).parents[1].glob("belief/__pycache__/*.nbi")):
-        executor.processes.start()
 
 
 @contextmanager

@@ -4,12 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from skysift.belief import Belief
+from skysift.belief import Belief, likelihood
 from skysift.belief.parameters import PARAMETERS
+from skysift.jit import was_cached
+from skysift.parallel import Executor
 from skysift.register.features import NO_FEATURES
 from skysift.register.matching import match_features
 from skysift.search import finishing  # noqa: F401  # and with it all that a worker process is asked to run
 from skysift.search.evidence.budget import TYPICAL
+
+
+def compile_ahead(executor: Executor) -> None:
+    """After installing, have another process compile a scan's last kernels while its frames are read."""
+    if executor.processes and not was_cached(likelihood):
+        executor.processes.start()
 
 
 def prepare() -> None:
