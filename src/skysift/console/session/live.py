@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from skysift.console.session.session import Job, SearchSession
 from skysift.errors import InputError, SearchError
 from skysift.search.review.log import ReviewConflict
-from skysift.search.stored.events import ReviewEvent
+from skysift.search.stored.events import PRECEDENCE, ReviewEvent
 from skysift.search.stored.records import LiveAlert
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from skysift.search.search import Search
 
 MAX_REVIEWED = 100  # that a page is sent, besides all that wait or were found
-OUTRANKS = {"clue": ("dismissed",), "found": ("dismissed", "clue")}
 
 
 class LiveService:
@@ -105,9 +104,8 @@ class LiveService:
         def judge(number: int) -> None:
             with search.store.transaction():
                 now = search.review.of(number).kind
-                _judge(
-                    search, author, key, number, kind, now if now in OUTRANKS.get(kind, ()) else None, False
-                )
+                outranked = now in PRECEDENCE and PRECEDENCE[now] < PRECEDENCE.get(kind, 0)
+                _judge(search, author, key, number, kind, now if outranked else None, False)
 
         with self._search_session.open() as search:
             if earlier := search.review.done_before(key, kind):
@@ -116,7 +114,7 @@ class LiveService:
                 with search.store.transaction():
                     judge(number := number_of(search.store, frame, peak))
             except FlightFinished:
-                if kind not in OUTRANKS:  # a dismissal would now cover photos that were not shown
+                if not PRECEDENCE.get(kind):  # a dismissal would now cover photos that were not shown
                     raise
                 shown = provisional(search.store, frame, peak)
                 judge(

@@ -20,7 +20,7 @@ from skysift.search.review.log import ReviewState, read_state, run_command
 from skysift.search.review.marks import propose_mark, sighting_of
 from skysift.search.review.movement import weighed
 from skysift.search.review.surroundings import same_places
-from skysift.search.stored.events import MARKED, Anchor, ReviewEvent
+from skysift.search.stored.events import MARKED, PRECEDENCE, Anchor, ReviewEvent
 from skysift.search.stored.records import Evidence, Frame, Numbered, Settings, Sighting, Sightings
 from skysift.search.stored.store import Store, UnwritableError
 
@@ -30,7 +30,6 @@ BY_EYE = 0  # stands for the flight of a sighting that was placed from an anchor
 PEAK_REACH, MARK_REACH = 1.0, 0.5
 FARTHEST_M = 200.0  # outside a flight's map, for an earlier object to be one of its own
 UNPLACED_ERROR_M = 30.0  # assumed for a position that is remembered from poses which are gone
-PRECEDENCE = {"clue": 1, "found": 2}
 LONGEST_RUN = 4096  # of numbers in one record
 
 

@@ -20,6 +20,7 @@ EVENTS_TABLE = "TABLE events (id INTEGER PRIMARY KEY, data BLOB NOT NULL)"
 
 FOUND, DISMISSED, TEST_OBJECT = "found", "dismissed", "test-object"
 VERDICTS = (FOUND, "clue", DISMISSED, TEST_OBJECT)
+PRECEDENCE = {DISMISSED: 0, "clue": 1, FOUND: 2}  # of two verdicts on one object, the higher stands
 PROVING = (FOUND, TEST_OBJECT)  # the verdicts that bear on visibility
 MARKED, NOTE, UNDO, RETAIN = "marked", "note", "undo", "retain"
 
