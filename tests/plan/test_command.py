@@ -36,7 +36,7 @@ def test_json_is_all_that_goes_to_stdout(run, tmp_path):
     summary = json.loads(result.stdout)
     assert summary["pos"] >= summary["best_pattern"]["pos"] > 0 and summary["left_out_ha"] > 1
     assert summary["lenses"] == ["ir", "wide"] and summary["files"] == ["m.kmz"]
-    assert (tmp_path / summary["briefing"]).is_file() and "No --aircraft" in result.stderr
+    assert (tmp_path / summary["briefing"]).is_file() and "No aircraft was chosen" in result.stderr
 
 
 def test_a_mavlink_mission_is_not_planned_for_a_dji_battery(run):

@@ -271,5 +271,5 @@ def test_the_legend_of_a_tiny_area_gives_a_chance(tmp_path):
     area = write_shapes(tmp_path / "a.json", shapely.box(-20, -25, 20, 25))
     plan(tmp_path / "r.kml", area=area, ticks=5)
     page = (tmp_path / "r-briefing.html").read_text()
-    low, high = re.search(r"is in 10 by 10 m of such ground: ([\d.]+)%.*?</i> ([\d.]+)%", page).groups()
+    low, high = re.search(r"is in 10 by 10 m of this colour: ([\d.]+)%.*?</i> ([\d.]+)%", page).groups()
     assert float(low) < 100 * 10**2 / (40 * 50) < float(high) <= 100

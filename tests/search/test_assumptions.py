@@ -105,7 +105,7 @@ def test_weights_and_rings_both_count_in_any_order(meadow, search, tmp_path):
     ):
         assert poas(search, *changes) == pytest.approx(alone.sum() * np.array([0.25, 0.75]), rel=0.01)
         assert "rings" in search.assess().prior and "weights" in search.assess().prior
-    assert search.store.get(Assumptions).without_rings().prior().describe() == "weighted over 2 segments"
+    assert search.store.get(Assumptions).without_rings().prior().describe() == "as weighted in 2 segments"
 
 
 def test_a_flights_own_area_does_not_replace_the_searchs(meadow, tmp_path):

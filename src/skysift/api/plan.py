@@ -216,11 +216,14 @@ def _notes(setup: PlanSetup, plan: Plan, formats: Sequence[MissionFormat]) -> It
         yield warning + " That POD does not count towards the one asked for." * bool(request.pod)
     if setup.guessed_aircraft and (formats or not imaging.disc):
         camera = (
-            f" with the camera of flight {setup.objective.flight}"
+            f", with the camera of flight {setup.objective.flight}"
             if isinstance(setup.objective, SearchObjective)
             else ""
         )
-        yield f"No --aircraft was given, so this is planned for a {aircraft.name}{camera}."
+        yield (
+            f"No aircraft was chosen, so this plan is for a {aircraft.name}{camera}. "
+            "If you fly another, choose it and plan again, since speeds and batteries differ."
+        )
     if kept := _kept_limits(setup):
         yield f"As before in this search: {', '.join(kept)}."
     if not setup.has_prior:

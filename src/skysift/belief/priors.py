@@ -275,7 +275,7 @@ class SegmentPrior:
         return shapely.GeometryCollection([piece for piece, _ in self._pieces(projection)]).bounds
 
     def describe(self) -> str:
-        return f"{'weighted' if self._weights else 'uniform'} over {_named(self.segments)}"
+        return f"{'as weighted' if self._weights else 'equally likely anywhere'} in {_named(self.segments)}"
 
     def _pieces(self, projection: Projection) -> list[tuple[Geometry, float]]:
         """Return shapes in metres, each with its mass per square metre."""

@@ -159,7 +159,7 @@ def probability_legend(ramp: Ramp, many: bool) -> Legend:
     """One target's probability is given for a small square, since a hectare's worth of it may be over 1."""
     if many:
         return Legend(
-            "Expected targets in a hectare of such ground",
+            "Expected targets in a hectare of this colour",
             rounded(ramp.low),
             rounded(ramp.high),
             ramp.colours,
@@ -169,7 +169,7 @@ def probability_legend(ramp: Ramp, many: bool) -> Legend:
         f"{rounded(min(per_hectare * side_m**2 / 100, 100))}%" for per_hectare in (ramp.low, ramp.high)
     )
     return Legend(
-        f"Chance that the target is in {side_m} by {side_m} m of such ground", low, high, ramp.colours
+        f"Chance that the target is in {side_m} by {side_m} m of this colour", low, high, ramp.colours
     )
 
 

@@ -128,7 +128,7 @@ export const moreGroundFields = () => [
 /** Each segment's POA, POD and POS. The last row is all other ground. */
 export function segmentTable({ segments, outside }) {
   const heads = [["Segment"], ["Seen", "The share in any photo"], ["POA", "Probability of area, before the search"], ["POD", "Probability of detection"],
-    ["POS", "Probability of success: POA times POD"], ["POA now", "If no alert is real"]];
+    ["POS", "Probability of success: POA times POD"], ["POA if no alert is real", "What is left after this search"]];
   const rows = [...segments.map((row) => [row.name, row.seen, row.poa, row.pod, row.pos, row.poa_after]), outside && ["Everywhere else", "", outside.poa, "", "", outside.poa_after]];
   return h("table", h("tr", heads.map(([head, title]) => h("th", { title }, head))), rows.map((row) => row && h("tr", row.map((cell) => h("td", cell)))));
 }

@@ -355,7 +355,7 @@ def assess(
         listed,
         coverage.segment_rows(outlines, prior, projection, before, fraction),
         outlines,
-        prior.describe() if prior else "uniform over the map",
+        prior.describe() if prior else "equally likely anywhere on the map",
         fraction * float((before * coverage.pod).sum()),
         rest,
         posterior.elsewhere,

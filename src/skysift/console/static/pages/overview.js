@@ -46,7 +46,7 @@ function summary([result, alerts, left, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
     h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD there, so far" : "POD there"),
-      result.elsewhere && figure(result.elsewhere[0], `chance it is ${result.elsewhere[1]}`)),
+      result.elsewhere && figure(result.elsewhere[0], `chance it is ${result.elsewhere[1]}${alerts ? ", until the alerts are reviewed" : ""}`)),
     left && link(`Review ${left}`, "#review", ".primary"),
     result.pod_warning && h("p.notice.warn", result.pod_warning),
     result.flights.filter((flight) => flight.doubted).map((flight) =>
@@ -62,9 +62,9 @@ function tables(result) {
     card("How well it was searched",
       segmentTable(result),
       result.segments.map((row) => h("p.small", h("b", `${row.name}: `), row.note)),
-      h("p.small", "Report these PODs, in which ground in no photo counts as 0. POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared. “POA now” holds if no alert is real."),
+      h("p.small", "Report these PODs, in which ground in no photo counts as 0. POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared."),
       h(".row", link("Sweep the ground", "#sweep"))),
-    card("Where the subject may be", h("p.small", `The prior is ${result.prior}.`)),
+    card("Where the subject may be", h("p.small", `Assumed before flying: ${result.prior}.`)),
     card("Flights", h("ul.rows", result.flights.map(flightNote))),
   ];
 }
