@@ -15,11 +15,14 @@ from skysift.detect.training.dataset import TrainingSample, load, read_examples
 MARK_PX = 45  # about a mark, nothing counts as background
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, coco: bool = True) -> None:
     parser.add_argument("data", type=Path, help="the folder that holds people/ and flights/")
     parser.add_argument("more_heridal", type=Path, help="the photos that heridal_extra_boxes.csv names")
     parser.add_argument("ground", type=Path, help="the photos that ground_photos.csv names")
-    parser.add_argument("coco", type=Path, help="COCO's labels, and the photos that coco_photos.csv names")
+    if coco:
+        parser.add_argument(
+            "coco", type=Path, help="COCO's labels, and the photos that coco_photos.csv names"
+        )
     parser.add_argument("-o", "--output", type=Path, required=True)
 
 

@@ -1,6 +1,6 @@
 """The verifier's training crops: real people, the detector's false peaks, and drawn things on real ground."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
@@ -24,17 +24,19 @@ CROP_M = PERSON.size_m / BODY_PX  # its GSD
 PHOTO_PX = 85  # a body's length in HERIDAL's photos
 MINED_PX = (PHOTO_PX, 50)  # and the lengths at which a photo is searched for false peaks
 PEAKS_PER_MP = 2
+MAX_COARSENING, MAX_SCANNED_COARSENING = 1.1, 2.0  # logarithms: to a body of 19 pixels, and of 8
 MIN_CONTRAST = 16  # grey levels; a thing that cannot be made out would teach that bare ground may be a person
 
 Place = tuple[TrainingSample, float, float, float]  # an x, a y and a body's length there
+Maker = tuple[float, int, Callable[[], np.ndarray | None]]  # a weight, a class, and what makes its crops
 
 
-def false_peaks(samples: list[TrainingSample]) -> list[Place]:
+def false_peaks(samples: list[TrainingSample], per_mp: float = PEAKS_PER_MP) -> list[Place]:
     sensor, found = choose(BOTH, PERSON).colour, []
     for sample in samples:
         for length_px in MINED_PX:
             scores = sensor.score(sample.picture, PERSON.size_m / length_px)
-            at, _ = find_peaks(scores, 5, int(np.ceil(PEAKS_PER_MP * sample.picture[..., 0].size / 1e6)))
+            at, _ = find_peaks(scores, 5, int(np.ceil(per_mp * sample.picture[..., 0].size / 1e6)))
             at = at * sample.picture.shape[1::-1]
             near = np.vstack([sample.targets, sample.unsure]) + np.repeat([-1, 1], 2) * length_px / 2
             found += [(sample, x, y, length_px) for x, y in at[~inside(at, near).any(axis=1)]]
@@ -51,32 +53,50 @@ def real_things(samples: list[TrainingSample], kind: str) -> list[Place]:
 
 
 class Crops:
-    def __init__(self, samples: list[TrainingSample], snapshots: Snapshots, rng: np.random.Generator) -> None:
-        self.samples, self.snapshots, self.rng = samples, snapshots, rng
-        self.peaks = false_peaks(samples)
+    def __init__(self, samples: list[TrainingSample], peaks: list[Place], rng: np.random.Generator) -> None:
+        self.peaks, self.rng = peaks, rng
         self.people, self.bags = (real_things(samples, kind) for kind in ("person", "clue"))
 
-    def draw(self, count: int) -> Iterator[tuple[np.ndarray, int]]:
+    def draw(self, count: int, snapshots: Snapshots) -> Iterator[tuple[np.ndarray, int]]:
         """Yield crops and their classes. Drawn things are in every class, so being drawn tells nothing."""
+        return self._mixed(count, self._makers(snapshots))
+
+    def as_scanned(self, count: int) -> Iterator[np.ndarray]:
+        """Yield crops of which most are false peaks, as in a scan, and the rest people and clues."""
+        sought = [maker for maker in self._makers(None) if maker[1] != CLUTTER]
+        makers = [(1.0, CLUTTER, self._false_peak), *sought]
+        return (crop for crop, _ in self._mixed(count, makers, MAX_SCANNED_COARSENING))
+
+    def _makers(self, snapshots: Snapshots | None) -> list[Maker]:
         rng = self.rng
-        makers = [
-            (0.33, CLUTTER, lambda: self._cut(self._any(self.peaks))),
+
+        def photographed(person: bool) -> np.ndarray | None:
+            length_px, tilt_rad = BODY_PX * rng.uniform(0.5, 1), rng.uniform(0, 1.3)
+            return self._pasted(snapshots.sprite(length_px, tilt_rad, rng, person))
+
+        return [
+            (0.33, CLUTTER, self._false_peak),
             (0.05, CLUTTER, self._ground),
             (0.05, CLUTTER, lambda: self._pasted(draw_clutter(CROP_M, rng, sheets=False))),
             (0.02, CLUTTER, lambda: self._pasted(_marking(rng), painted=True)),
-            (0.03, CLUTTER, lambda: self._pasted(self._snapshot(person=False))),
+            (0.03 * bool(snapshots), CLUTTER, lambda: photographed(person=False)),
             (0.15, SOMEONE, lambda: self._cut(self._any(self.people))),
             (0.15, SOMEONE, lambda: self._pasted(draw_person(CROP_M, rng), hidden=rng.random() < 0.2)),
             (0.03, SOMEONE, lambda: self._pasted(draw_person(CROP_M, rng, tilt_rad=rng.uniform(0.5, 1.3)))),
-            (0.03, SOMEONE, lambda: self._pasted(self._snapshot(person=True))),
+            (0.03 * bool(snapshots), SOMEONE, lambda: photographed(person=True)),
             (0.15, CLUE, lambda: self._pasted(_clue(rng), hidden=rng.random() < 0.1)),
             (0.01, CLUE, lambda: self._cut(self._any(self.bags))),
         ]
-        for index in rng.choice(len(makers), count, p=[maker[0] for maker in makers]):
+
+    def _mixed(
+        self, count: int, makers: list[Maker], max_coarsening: float = MAX_COARSENING
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        weights = np.array([maker[0] for maker in makers])
+        for index in self.rng.choice(len(makers), count, p=weights / weights.sum()):
             _, label, make = makers[index]
             while (crop := make()) is None:
                 pass
-            yield self._spoilt(crop), label
+            yield self._spoilt(crop, max_coarsening=max_coarsening), label
 
     def two_views(self) -> list[np.ndarray]:
         """Return two crops of one real thing, as two photos might show it."""
@@ -86,10 +106,8 @@ class Crops:
     def _any(self, places: list[Place]) -> Place:
         return places[self.rng.integers(len(places))]
 
-    def _snapshot(self, person: bool) -> Sprite:
-        return self.snapshots.sprite(
-            BODY_PX * self.rng.uniform(0.5, 1), self.rng.uniform(0, 1.3), self.rng, person
-        )
+    def _false_peak(self) -> np.ndarray:
+        return self._cut(self._any(self.peaks))
 
     def _cut(self, place: Place) -> np.ndarray:
         (sample, x, y, length_px), rng = place, self.rng
@@ -134,14 +152,16 @@ class Crops:
             else None
         )
 
-    def _spoilt(self, crop: np.ndarray, relit: bool = True) -> np.ndarray:
-        """Return a crop in other light, as a JPEG from up to three times as high would show it."""
+    def _spoilt(
+        self, crop: np.ndarray, relit: bool = True, max_coarsening: float = MAX_COARSENING
+    ) -> np.ndarray:
+        """Return a crop in other light, as a JPEG from higher up would show it."""
         rng = self.rng
         if relit and rng.random() < 0.25:
             crop = cv2.transform(crop, hue_rotation(rng.normal(0, 0.8)))
         if relit:
             crop = relight(dappled(crop, rng) if rng.random() < 0.08 else crop, rng, thermal=False)
-        small = rescale(crop, min(np.exp(rng.uniform(-1.1, 0.5)), 1))
+        small = rescale(crop, min(np.exp(rng.uniform(-max_coarsening, 0.5)), 1))
         stored = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(75, 98))])[1]
         return cv2.resize(
             cv2.imdecode(stored, cv2.IMREAD_COLOR), crop.shape[:2], interpolation=cv2.INTER_CUBIC

@@ -67,7 +67,7 @@ class Trunk(nn.Module):
 
 def quantised_trunk(dinov2: Path) -> onnx.ModelProto:
     """Weights keep 7 bits, since a processor without VNNI would overflow on 8. The first layer stays in floats."""
-    model = _exported(
+    model = exported(
         Trunk(dinov2), "crop", torch.zeros((INPUT_PX, INPUT_PX, 3), dtype=torch.uint8), ["features"]
     )
     for node in [node for node in model.graph.node if node.op_type == "Constant"]:
@@ -100,7 +100,7 @@ class Head(nn.Module):
 
 
 def joined(trunk: onnx.ModelProto, head: Head) -> onnx.ModelProto:
-    last = _exported(head.eval(), "features", torch.zeros(1, FEATURES), ["logits", "appearance"])
+    last = exported(head.eval(), "features", torch.zeros(1, FEATURES), ["logits", "appearance"])
     last = onnx.compose.add_prefix(last, "head/", rename_outputs=False)
     last.ir_version = trunk.ir_version
     model = onnx.compose.merge_models(trunk, last, [("features", "head/features")])
@@ -108,7 +108,7 @@ def joined(trunk: onnx.ModelProto, head: Head) -> onnx.ModelProto:
     return model
 
 
-def _exported(module: nn.Module, name: str, given: torch.Tensor, outputs: list[str]) -> onnx.ModelProto:
+def exported(module: nn.Module, name: str, given: torch.Tensor, outputs: list[str]) -> onnx.ModelProto:
     with warnings.catch_warnings(action="ignore"):
         file = io.BytesIO()
         torch.onnx.export(

@@ -71,8 +71,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     trunk = quantised_trunk(options.dinov2)
-    source = Crops(aerial_samples(options), Snapshots(options.coco), np.random.default_rng(0))
-    crops, labels = zip(*source.draw(CROPS), strict=True)
+    samples = aerial_samples(options)
+    source = Crops(samples, false_peaks(samples), np.random.default_rng(0))
+    crops, labels = zip(*source.draw(CROPS, Snapshots(options.coco)), strict=True)
     head = fitted(features_of(trunk, crops), torch.tensor(labels))
 
     held_out = aerial_samples(options, "held-out")

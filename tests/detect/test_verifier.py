@@ -75,6 +75,25 @@ def test_a_peak_under_the_gate_or_at_the_edge_does_no_harm(green):
     assert np.isfinite(result.scores).all() and np.isfinite(result.person[1:]).all()
 
 
+def test_the_student_settles_plain_ground_and_no_real_person(data, monkeypatch):
+    from skysift.detect.training.dataset import read_examples
+
+    [photo] = [e for e in read_examples([data / "people/heridal/test"], ["human"])[0] if "ZRI" in e.path.name]
+    picture, people = cv2.imread(str(photo.path)), photo.targets.reshape(-1, 2, 2).mean(axis=1)
+    places = np.vstack([people, np.random.default_rng(0).uniform(100, 2900, (20, 2))])
+    both = verified(picture, places, score=1.5)
+    monkeypatch.setattr("skysift.detect.verifier.PLAIN_CLUTTER", -np.inf)
+    alone, settled = verified(picture, places, score=1.5), ~both.appearance.any(axis=1)
+    assert not settled[: len(people)].any() and settled.sum() >= 8
+    assert (alone.scores[settled] < 1.5).all() and (both.scores[settled] < VERIFIER.gate).all()
+    assert np.array_equal(both.scores[~settled], alone.scores[~settled])
+
+
+def test_a_peak_that_could_still_alert_is_never_left_to_the_student(green):
+    assert not verified(green, score=1.1).appearance.any(axis=1).all()
+    assert verified(green, score=9.0).appearance.any(axis=1).all()
+
+
 def test_a_sunken_peak_is_as_common_among_false_ones_as_its_log_ratio_says():
     false = np.random.default_rng(0).pareto(TAIL_POWER, 400_000) + 1
     after = 3 + rise(np.array([3.0]), np.array([-2.0]))

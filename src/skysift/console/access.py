@@ -1,4 +1,10 @@
-"""Who may use the console, and which files they may name."""
+"""Who may use the console, and which files they may name.
+
+The laptop and the phones each have a random token. It travels after the `#` of an address, so that no log holds it,
+and is traded for an HttpOnly cookie. Other web pages are kept out, also on other ports: a request must have our own
+`Host`, and our own `Origin`, `Referer` and `Sec-Fetch-Site` where it has them, and a change needs a header that only
+our page can send. No inline script, `eval`, framing or other origin is allowed.
+"""
 
 import hmac
 import os

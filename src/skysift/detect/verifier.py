@@ -1,6 +1,7 @@
 """The second stage: a costly look at a detector's best peaks, which tells people and clues from clutter.
 
-Its calibrated log likelihood ratio moves each peak's score, so whatever fuses scores fuses it too.
+Its calibrated log likelihood ratio moves each peak's score, so whatever fuses scores fuses it too. A small student
+network, distilled from it, looks first and settles the plain clutter in a fiftieth of the time.
 """
 
 import math
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from skysift.detect.runtime import OnnxModel
 
 WEIGHTS = Path(__file__).with_name("weights") / "verifier.onnx"
+STUDENT_WEIGHTS = WEIGHTS.with_name("student.onnx")
 INPUT_PX, INPUT_LENGTHS = 98, 1.73  # the side of a crop, in pixels and in body lengths
+STUDENT_PX = 64  # the side to which the student reduces a crop
 APPEARANCE_SIZE = 48
 PEAK_SPACING = 0.45  # in body lengths
 
@@ -39,6 +42,8 @@ ALERT_HEIGHT = 1.6  # about what an alert needs; a higher peak rises no faster t
 LOG_SHARE = math.log(0.5)  # of people, and of clues, among what is sought
 MAX_LOG_RATIO = 8.0  # either way; the calibration has no data beyond it
 MAX_CLUE_LOG_RATIO = 3.0  # enough for an alert, and less than a person earns
+# The student's log ratio for plain clutter: half of the false peaks. At -3, it loses small, compact people.
+PLAIN_CLUTTER = -4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +52,7 @@ class Verified:
 
     scores: NDArray
     person: NDArray  # the log odds that it is a person; NaN if passed over
-    appearance: NDArray  # (n, APPEARANCE_SIZE) float16 unit vectors; 0 if passed over
+    appearance: NDArray  # (n, APPEARANCE_SIZE) float16 unit vectors; 0 if passed over, or left to the student
 
     @classmethod
     def passed_over(cls, scores: NDArray) -> "Verified":
@@ -98,20 +103,25 @@ class Verifier:
     def verify(
         self, picture: NDArray, at_px: NDArray, scores: NDArray, length_px: NDArray | float
     ) -> Verified:
-        """Look at those of (n, 2) points of a BGR picture whose scores pass the gate. `length_px` is a body's."""
+        """Look at those of (n, 2) points of a BGR picture whose scores pass the gate. `length_px` is a body's.
+
+        The student's word stands where it finds plain clutter, and that takes the peak back under the gate.
+        """
         result, chosen = Verified.passed_over(scores), np.flatnonzero(scores > self.gate)
         if not len(chosen):
             return result
         lengths_px = np.broadcast_to(length_px, len(scores))
-        outputs = side_by_side([partial(_classify, picture, at_px[i], lengths_px[i]) for i in chosen])
-        logits, appearance = (np.concatenate(each) for each in zip(*outputs, strict=True))
-        clutter, person, clue = logits.T
-        log_ratio = result.person[chosen] = person - np.logaddexp(clutter, clue)
-        if self.clues:
-            log_ratio = np.logaddexp(person - clutter, np.minimum(clue - clutter, MAX_CLUE_LOG_RATIO))
-            log_ratio += LOG_SHARE
-        result.scores[chosen] += rise(scores[chosen] - self.ground, log_ratio)
-        result.appearance[chosen] = appearance
+        crops = {i: crop_at(picture, at_px[i], lengths_px[i]) for i in chosen}
+        first = np.concatenate([_student_logits(crop) for crop in crops.values()])
+        plain = _log_ratio(first, clues=True) < PLAIN_CLUTTER
+        result.scores[chosen] += rise(scores[chosen] - self.ground, _log_ratio(first, self.clues))
+        result.person[chosen] = _log_ratio(first, clues=False)
+        if len(chosen := chosen[~plain | (result.scores[chosen] > self.gate)]):
+            outputs = side_by_side([partial(_classify, crops[i]) for i in chosen])
+            logits, result.appearance[chosen] = (np.concatenate(each) for each in zip(*outputs, strict=True))
+            change = rise(scores[chosen] - self.ground, _log_ratio(logits, self.clues))
+            result.scores[chosen] = scores[chosen] + change
+            result.person[chosen] = _log_ratio(logits, clues=False)
         return result
 
     def verify_map(
@@ -150,11 +160,19 @@ def rise(height: NDArray, log_ratio: NDArray) -> NDArray:
     return np.where(worth < 0, height * np.expm1(worth), np.minimum(height, ALERT_HEIGHT) * worth)
 
 
+def _log_ratio(logits: NDArray, clues: bool) -> NDArray:
+    """Return, from (n, 3) logits, the log ratio of a person against all else; with `clues`, of either against clutter."""
+    clutter, person, clue = logits.T
+    if clues:
+        return np.logaddexp(person - clutter, np.minimum(clue - clutter, MAX_CLUE_LOG_RATIO)) + LOG_SHARE
+    return person - np.logaddexp(clutter, clue)
+
+
 @cache
-def _model() -> "OnnxModel":
+def _model(weights: Path) -> "OnnxModel":
     from skysift.detect.runtime import OnnxModel  # ONNX Runtime is slow to import
 
-    return OnnxModel(WEIGHTS.read_bytes())
+    return OnnxModel(weights.read_bytes())
 
 
 def crop_at(picture: NDArray, at_px: NDArray, length_px: float) -> NDArray:
@@ -166,9 +184,18 @@ def crop_at(picture: NDArray, at_px: NDArray, length_px: float) -> NDArray:
     return cv2.resize(near, (INPUT_PX, INPUT_PX), interpolation=method)
 
 
-def _classify(picture: NDArray, at_px: NDArray, length_px: float) -> list[NDArray]:
+def student_crop(crop: NDArray) -> NDArray:
+    return cv2.resize(crop, (STUDENT_PX, STUDENT_PX), interpolation=cv2.INTER_AREA)
+
+
+def _student_logits(crop: NDArray) -> NDArray:
+    """Return the student's guess at the (1, 3) logits of `_classify`."""
+    return _model(STUDENT_WEIGHTS).run(None, {"crop": student_crop(crop)[None]})[0]
+
+
+def _classify(crop: NDArray) -> list[NDArray]:
     """Return the (1, 3) log likelihoods of clutter, a person and a clue, and the (1, d) appearance."""
-    return _model().run(["logits", "appearance"], {"crop": crop_at(picture, at_px, length_px)})
+    return _model(WEIGHTS).run(["logits", "appearance"], {"crop": crop})
 
 
 def _sheets(

@@ -69,8 +69,8 @@ STAGES = (
 )
 
 
-def _wire(pixels: T, conv: Callable[..., T], add: Callable[[T, T], T], enlarge: Callable[[T], T]) -> T:
-    """Return logits at a quarter of the size. `conv` takes a name, an input, `stride` and `linear`."""
+def wire_trunk(pixels: T, conv: Callable[..., T], add: Callable[[T, T], T]) -> list[T]:
+    """Return features at strides of 4, 8 and 16. `conv` takes a name, an input, `stride` and `linear`."""
     x = conv("0_narrow", conv("0_filter", conv("stem", pixels, stride=2)), linear=True)
     levels = []
     for stage in STAGES:
@@ -79,6 +79,12 @@ def _wire(pixels: T, conv: Callable[..., T], add: Callable[[T, T], T], enlarge: 
             change = conv(f"{block.name}_narrow", hidden, linear=True)
             x = add(x, change) if block.stride == 1 else change
         levels.append(x)
+    return levels
+
+
+def _wire(pixels: T, conv: Callable[..., T], add: Callable[[T, T], T], enlarge: Callable[[T], T]) -> T:
+    """Return logits at a quarter of the size."""
+    levels = wire_trunk(pixels, conv, add)
     x = conv("head16_mix", conv("head16_widen", levels[2]), linear=True)
     x = add(enlarge(x), conv("head8_side", levels[1], linear=True))
     x = conv("head8_mix", conv("head8_widen", conv("head8_filter", x, linear=True)), linear=True)
