@@ -1,4 +1,9 @@
-"""The real-flight scorecard: every real flight at the defaults, and real people pasted into spoilt copies."""
+"""The real-flight scorecard: every real flight at the defaults, and real people pasted into spoilt copies.
+
+A person's rank is that of the best alert that lies on them, or has them among its views. Pasted people lie on
+model-labelled open ground, and are drawn over any cover there. `sheffield` is scanned with a typed height, and `copr`
+and `forest` with their pose tables.
+"""
 
 import argparse
 import shutil

@@ -2,6 +2,7 @@
 
 Streams are H.264 at 1080p with a controller's overlays, and are played by their own clock with a look every 0.3 s.
 `copr` and `brighton` have real people pasted in. Times are CPU times on one thread.
+A person counts once for each photo, and a ring only if its alert was first raised on that person.
 """
 
 import argparse

@@ -161,7 +161,7 @@ def rise(height: NDArray, log_ratio: NDArray) -> NDArray:
 
 
 def _log_ratio(logits: NDArray, clues: bool) -> NDArray:
-    """Return, from (n, 3) logits, the log ratio of a person against all else; with `clues`, of either against clutter."""
+    """Return the log ratio of (n, 3) logits: a person against all else, or with `clues`, either against clutter."""
     clutter, person, clue = logits.T
     if clues:
         return np.logaddexp(person - clutter, np.minimum(clue - clutter, MAX_CLUE_LOG_RATIO)) + LOG_SHARE
