@@ -38,7 +38,7 @@ class Visitor:
             re.compile(r"^(?!http://127\.0\.0\.[12]:)"), lambda r: (faults.append(r.request.url), r.abort())
         )
         context.on("weberror", lambda error: faults.append(error.error))
-        self.page, self.pressed_s = context.new_page(), 0.0
+        self.page, self.pressed_s, self.link = context.new_page(), 0.0, url
         self.page.on(
             "console", lambda line: "Content Security Policy" in line.text and faults.append(line.text)
         )

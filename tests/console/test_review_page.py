@@ -8,7 +8,7 @@ import pytest
 from console.test_browser import PATIENCE_MS, Visitor
 from playwright.sync_api import expect
 
-from benchmarks.browser import chromium, chromium_path
+from benchmarks.browser import chromium, chromium_path, enter
 from skysift import Search
 from skysift.console.session import session as search_session
 
@@ -210,6 +210,21 @@ def typing_in_the_photo_is_text(laptop, phone, said):
     assert said()[1:] == [("found", number, None)]
 
 
+def a_verdict_that_a_restart_shut_out_is_sent_by_the_next_tab(laptop, phone, said):
+    context, link = laptop.page.context, laptop.link
+    laptop.page.on("dialog", lambda dialog: dialog.accept())
+    laptop.opens(4)
+    laptop.page.route("**/api/verdict", lambda route: route.abort())
+    laptop.press("Clue")
+    laptop.sees("Not saved yet")
+    context.clear_cookies()
+    laptop.sees("It is sent when you open that search again")
+    laptop.page.close()
+    with context.new_page() as new, new.expect_response("**/api/verdict"):
+        enter(new, link)
+    assert said()[-1] == ("clue", 4, None)
+
+
 def test_what_the_page_says_is_what_was_stored(console, search_folder, monkeypatch):
     if not chromium_path():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
@@ -232,6 +247,7 @@ def test_what_the_page_says_is_what_was_stored(console, search_folder, monkeypat
             a_late_refusal_stays_on_screen,
             undo_after_a_lost_reply_takes_back_that_verdict,
             typing_in_the_photo_is_text,
+            a_verdict_that_a_restart_shut_out_is_sent_by_the_next_tab,
         ):
             step(laptop, phone, said)
     assert not faults

@@ -10,6 +10,19 @@ function advise(first) {
   document.getElementById("say").textContent = first + how;
 }
 
+/** Leave this tab's unsent commands where any tab of this browser that is let in will find them, and say so. */
+function handOver() {
+  const unsent = (storage) => Object.keys(storage).filter((slot) => slot.startsWith("outbox "));
+  const commands = (storage, slot) => JSON.parse(storage.getItem(slot)) ?? [];
+  for (const slot of unsent(sessionStorage)) {
+    localStorage.setItem(slot, JSON.stringify([...commands(localStorage, slot), ...commands(sessionStorage, slot)]));
+    sessionStorage.removeItem(slot);
+  }
+  const words = unsent(localStorage).flatMap((slot) => commands(localStorage, slot)).map((each) => each.words);
+  Object.assign(document.getElementById("unsent"), { hidden: !words.length,
+    textContent: `Not saved yet: ${words.join("; ")}. It is sent when you open that search again in this browser.` });
+}
+
 async function enter() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (!token) return atEntrance ? location.replace("/") : advise("");
@@ -27,5 +40,6 @@ async function retry() {
 }
 
 addEventListener("hashchange", enter);
+handOver();
 enter();
 if (!atEntrance) retry();

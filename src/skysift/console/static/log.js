@@ -17,6 +17,7 @@ export function kept(storage, name, empty) {
 }
 
 const outbox = kept(sessionStorage, "outbox", []), acknowledged = kept(localStorage, "acknowledged", []);
+const handedOver = kept(localStorage, "outbox", []); // by a tab that a restart shut out; see door.js
 const refusals = kept(sessionStorage, "refusals", []); // of commands that had to wait, whose author may have looked away
 
 /** Return the console's answer, however long that takes. `words` name the command to its author. */
@@ -118,5 +119,12 @@ export const logStrips = () => [
   ]),
 ];
 
-onChange(() => unsaved() && flush());
+function takeOver() {
+  const left = handedOver.read();
+  if (!left.length) return;
+  outbox.write([...left, ...outbox.read()]);
+  handedOver.write([]);
+}
+
+onChange(() => (sending || takeOver(), unsaved() && flush()));
 addEventListener("beforeunload", (event) => overdue && event.preventDefault());
