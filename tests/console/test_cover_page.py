@@ -7,6 +7,8 @@ from console.test_browser import PATIENCE_MS, Visitor
 from playwright.sync_api import expect
 
 from benchmarks.browser import chromium, chromium_path
+from skysift.api.search_area import apply
+from skysift.belief.priors import RingPrior
 from skysift.search.assessed.assumptions import Assumptions
 
 
@@ -14,6 +16,8 @@ def test_a_drag_paints_the_ground_under_it_and_can_be_undone(console, search):
     if not chromium_path():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
+    best = search.assess().candidates[0]
+    apply(search.store, lambda old: old.with_prior(RingPrior(best.lat, best.lon, (9, 20, 40, 80))))
     faults, water_before = [], search.assess().regions[0].cover[2] > 0.5
     with chromium() as browser:
         visitor = Visitor(browser, faults, console.url)
@@ -34,5 +38,5 @@ def test_a_drag_paints_the_ground_under_it_and_can_be_undone(console, search):
         rows, columns = ((search.assess().regions[0].cover[2] > 0.5) & ~water_before).nonzero()
         assert len(set(columns)) > 3 * len(set(rows)) > 0
         undo.click()
-        expect(undo).to_be_hidden()
+        expect(page.get_by_role("button", name="Undo")).to_have_count(0)  # the rings are no paint
     assert search.store.get(Assumptions).strokes == [] and not faults

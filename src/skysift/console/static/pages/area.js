@@ -22,7 +22,8 @@ function draw() {
 }
 
 const undo = ([number, words]) => post("/area/undo", { number, words });
-export const undoButton = () => live(() => state.search.last_change, (change) => change && h(".row",
+/** Takes back the latest change, if its words match `only`. */
+export const undoButton = (only = /./) => live(() => state.search.last_change, (change) => change && only.test(change[1]) && h(".row",
   button([icon("undo"), "Undo"], () => undo(change), "", { "aria-label": `Undo ${change[1]}` }), h("span.small", change[1])));
 
 async function importArea(name, data) {

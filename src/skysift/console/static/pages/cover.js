@@ -8,6 +8,7 @@ import { undoButton } from "./area.js";
 const PAINTS = [["open ground", "Open ground"], ["scrub", "Scrub"], ["canopy", "Canopy"], ["water", "Water"], ["eraser", "Eraser: as in the photos"]];
 const WIDTHS_PX = [["32", "Medium brush"], ["12", "Fine brush"], ["80", "Broad brush"]];
 const STEP_PX = 4;
+const STROKE = /^adding a stroke/; // one Undo too many must not take back the area or the last known point
 
 function startPainting() {
   const paint = select("paint", PAINTS, { ariaLabel: "Paint" }), width = select("width", WIDTHS_PX, { ariaLabel: "Brush" });
@@ -30,7 +31,7 @@ function startPainting() {
     stroke = null;
     sent = sent.then(() => attempt(() => post("/cover/paint", asked))).then(() => done.remove()); // in order, as later paint covers earlier
   };
-  pick("Drag over the ground to paint what is really there. Each stroke is kept at once.", () => {}, [paint, width, undoButton()], () => {
+  pick("Drag over the ground to paint what is really there. Each stroke is kept at once.", () => {}, [paint, width, undoButton(STROKE)], () => {
     listening.abort();
     drop();
     box.classList.remove("painting");
@@ -45,4 +46,4 @@ function startPainting() {
 
 export const coverTools = () => h(".stack",
   h("p.small", "Read from the photos by a model. Cover lowers the POD, and so does ground that the model cannot tell. Paint over whatever you know to be wrong."),
-  h(".row", button([icon("draw"), "Paint the cover"], startPainting)), undoButton());
+  h(".row", button([icon("draw"), "Paint the cover"], startPainting)), undoButton(STROKE));
