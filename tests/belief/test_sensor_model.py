@@ -58,6 +58,21 @@ def test_the_blind_day_stays_for_the_targets_that_a_test_object_does_not_vouch_f
     assert blind(replace(alert, alert=False)) == pytest.approx(20 / 29)
 
 
+@pytest.mark.parametrize(("candidate", "seen"), [(7, True), (None, False)])
+def test_an_alert_that_is_called_the_test_object_was_seen_even_in_one_photo_of_five(candidate, seen):
+    frames = [1, 2, 3, 4, 5]
+    verdict = Verdict("test-object", candidate, 0.0, 0.0, "", frames=frames)
+    alert = Sighting(0.0, 0.0, 1.0, 9.0, True, True, frames, [2], [2], np.zeros((5, 2)))
+    tested = visibility.tested_visibility(
+        visibility.assumed_visibility(np.array([40.0])),
+        dict.fromkeys(frames, 40.0),
+        [alert],
+        [visibility.KnownTarget(verdict, np.zeros(2), frames, 1.0)],
+        1.0,
+    )
+    assert (tested.seen_from_m, tested.missed_from_m) == ((40.0, None) if seen else (None, 40.0))
+
+
 def test_a_blind_day_is_likelier_where_the_pictures_are_murky():
     blind = [
         1 - visibility.assumed_visibility(np.array([40.0]), clarity).probability_to_see(40.0)

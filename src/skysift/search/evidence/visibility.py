@@ -98,7 +98,8 @@ def tested_visibility(
         band = np.searchsorted(prior.heights_m, heights_m, side="right")
         for number in np.unique(band):
             heights, hits = heights_m[band == number], np.isin(frames, list(shown))[band == number]
-            if hits.mean() >= 0.5:
+            # A typed place may lie near some other thing, but a reviewer has seen what a candidate is.
+            if hits.mean() >= 0.5 or (hits.any() and verdict.candidate is not None):
                 trials.append((float(heights[hits].max()), True, target.vouched))
             elif verdict.kind == "test-object":  # a subject may have arrived after the flight
                 trials.append((float(heights.min()), False, 1.0))
