@@ -62,6 +62,15 @@ def test_contact_sheets_do_not_overlap_and_picks_stay_leased(service):
     )
 
 
+def test_two_reviewers_who_add_to_one_note_do_not_repeat_its_start(service):
+    [number] = sheet(service, "ann", 1)
+    service.write_note("ann", "a", number, "a boot", "")
+    service.write_note("ann", "b", number, "a boot, red", "a boot")
+    service.write_note("bo", "c", number, "a boot, by the wall", "a boot")
+    with service.search_session.open() as search:
+        assert search.review.of(number).note == "a boot, red; by the wall"
+
+
 def test_a_sheet_is_one_command_that_spares_what_changed_since_it_was_shown(service):
     shown = sheet(service, "ann", 8)
     found, noted, taken, grown, *rest = shown

@@ -4,6 +4,7 @@ A page acts on what it showed, which may be old. So a verdict names the verdict 
 and a note the text that it started from; whatever came in meanwhile is never replaced unseen.
 """
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -199,7 +200,10 @@ class ReviewService:
             candidate = self.listing(search).get(number)
             if note == edited:  # nothing was typed, whatever has come in since
                 return
-            note = note if candidate.note == edited else joined(candidate.note, note)
+            if candidate.note != edited:
+                if edited and candidate.note.startswith(edited):  # both added to it
+                    note = re.sub(rf"^{re.escape(edited)}[;,.]?\s+", "", note)
+                note = joined(candidate.note, note)
             if note != candidate.note:
                 search.write_note(candidate, note, author=author, key=key)
 
