@@ -181,7 +181,7 @@ def test_a_sweep_on_a_laptop_and_a_phone_outlasts_a_reload_and_a_restart(search_
             laptop.sees("You missed a test figure")
             laptop.goes_on()
             laptop.patch(search, ours)
-            laptop.sees("You found 0 of 1 figure")
+            laptop.sees("You spotted 0 of 1 test figure")
             laptop.page.close()
             phone.page.reload()
             assert phone.patch(search) == theirs
@@ -196,7 +196,7 @@ def test_a_sweep_on_a_laptop_and_a_phone_outlasts_a_reload_and_a_restart(search_
             phone.sees("candidate")
             phone.goes_on()
             phone.patch(search, theirs)
-            phone.sees("You found 1 of 1 figure")
+            phone.sees("You spotted 1 of 1 test figure")
             phone.page.close()
         [mark] = search.review.standing.values()
         assert mark.anchor.frame == theirs.frame

@@ -200,9 +200,9 @@ def _basis(setup: PlanSetup, plan: Plan) -> str:
     if setup.request.swath_m:
         return "POS is the probability inside the swath; the sensor is taken to miss nothing."
     mapped = districts_over(setup.projection, plan.builder.site.bounds_m)
-    ground = "in the prepared land cover" if mapped else "on open ground, but for any cover that you gave"
+    ground = "in the prepared land cover" if mapped else "in the open, or under any cover that you gave"
     ground = "under an assumed canopy" if setup.request.forest and not mapped else ground
-    return f"POS rests on an assumed detector, for a {setup.target.name} {ground}; only a scan measures the real one."
+    return f"POS, the chance of a find, is an estimate for a {setup.target.name} {ground}. A scan will measure it."
 
 
 def _notes(setup: PlanSetup, plan: Plan, formats: Sequence[MissionFormat]) -> Iterator[str]:
@@ -228,6 +228,8 @@ def _notes(setup: PlanSetup, plan: Plan, formats: Sequence[MissionFormat]) -> It
         yield f"As before in this search: {', '.join(kept)}."
     if not setup.has_prior:
         yield "The search has no prior or area, so this plan covers only the box round its photos."
+    if setup.area is not None and setup.last_known_m is not None:
+        yield "The POS includes the ground outside the area that the photos will show."
     if site.relief.level and not request.flat:
         yield "Terrain was not checked: the heights take the ground to be level."
     if site.relief.prepared:
@@ -247,7 +249,7 @@ def _notes(setup: PlanSetup, plan: Plan, formats: Sequence[MissionFormat]) -> It
             yield (
                 f"Even a close look, from {rules.floor_m:g} m, shows less detail than flight "
                 f"{setup.objective.flight} did; matching it means flying at {usual_m:.0f} m. "
-                f"Lower --obstacle-height if nothing there is {rules.obstacle_m:g} m tall."
+                f"Give a lower obstacle height if nothing there is {rules.obstacle_m:g} m tall."
             )
     if imaging.forest:
         yield (

@@ -11,6 +11,7 @@ from skysift.export import layers
 from skysift.export.handover import Handover
 from skysift.export.pages import render
 from skysift.export.text import notations_with, round_length
+from skysift.geo.areas import fractions_in
 from skysift.geo.grid import Grid
 from skysift.ingest.files import by_reason
 from skysift.search.assessed.candidates import Candidate
@@ -79,6 +80,8 @@ def overview(handover: Handover) -> dict[str, Any]:
         a.flat("hidden") > 0.5,
     )
     gaps = np.concatenate([layers.gaps(region).ravel() for region in a.regions])
+    if not a.segments_m.is_empty:  # rings reach the map's corners, which nobody meant to search
+        gaps &= a.layout.flat(lambda grid: fractions_in(a.segments_m, grid)) > 0.5
     crop_m, hectares = CROP_SIZES * a.settings.target.size_m, a.layout.cell_m**2 / 1e4
     outlines = [(segment.name, segment.on(a.projection)) for segment in a.outlines]
     return {

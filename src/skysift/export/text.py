@@ -84,7 +84,9 @@ def pod_note(assessment: "Assessment", cause: str, surface_pod: float | None = N
     """Return what stands beside a POD: its target, its greatest loss among `CAUSES`, and that of its water."""
     note = f"POD is for a {assessment.settings.target.name} keeping still, and is lowered most by {CAUSES[cause]}."
     if assessment.swept_ha:
-        note += f" It includes what reviewers would have marked on the {hectares(assessment.swept_ha)} that they swept."
+        note += f" It includes any credit that reviewers earned by sweeping {hectares(assessment.swept_ha)}."
+    if assessment.assumptions.strokes or assessment.assumptions.even_cover is not None:
+        note += " It rests on cover that was corrected by hand."
     if surface_pod is None:
         return note
     return f"{note} On the water it is {percent(surface_pod)}, for a target at the surface only."

@@ -187,7 +187,7 @@ export function liveStrips() {
     live(() => elsewhere() && adrift(), (ids) => ids?.length > 0 && h(".strip.warn",
       h("span", `Live ${ids.length > 1 ? "alerts" : "alert"} ${ids.join(", ")}: on no map or export, as no scanned photo shows the place.`), link("Show", `#live/${ids[0]}`))),
     live(() => elsewhere() && unmapped(true), (all) => all?.length > 0 && h(".strip.warn",
-      h("span", `Saved, and on no map or export until its photo is: ${all.map(({ id, verdict }) => `${id} (${verdict})`).join(", ")}.`), link("Show", `#live/${all[0].id}`))),
+      h("span", `Saved: ${all.map(({ id, verdict }) => `${id} (${verdict})`).join(", ")}. It will reach the map and the exports when the scan ends.`), link("Show", `#live/${all[0].id}`))),
     live(() => elsewhere() && watching()?.fault, (why) => why && h(".strip.warn", sentence(why), link("Show", "#live"))),
     live(() => elsewhere() && state.news.live?.job?.state === "failed", (failed) => failed && h(".strip.warn", "The live picture is not being watched.", link("Show", "#live"))),
   ];

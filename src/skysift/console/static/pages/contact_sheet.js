@@ -112,7 +112,7 @@ export function build(given) {
   close();
   [actions, saving, grid] = [given, false, h(".tiles")];
   new ResizeObserver(arrange).observe(grid);
-  const label = ([all, picks]) => (picks === 0 ? `Dismiss all ${all}` : picks === all ? `Open the ${picks} picked` : `Dismiss ${all - picks}, open ${picks} picked`);
+  const label = ([all, picks]) => (picks === 0 ? (all === 1 ? "Dismiss it" : `Dismiss all ${all}`) : picks === all ? `Open the ${picks} picked` : `Dismiss ${all - picks}, open ${picks} picked`);
   return h("section.contact", { "aria-label": "Contact sheet" },
     h("header",
       h("p.small", live(() => [backlog(), status], ([left, words]) => [h("b", left ? `${left} to review. ` : "Weaker candidates. "),

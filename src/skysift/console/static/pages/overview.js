@@ -39,14 +39,14 @@ function flightNote(flight) {
     flight.fly_below_m && h("b", `The target is too small in these photos: fly below ${metres(flight.fly_below_m)}. `),
     flight.out_of_scale && h("b", "These photos were searched with a wrong height: scan them again. "),
     flight.warnings.map((warning) => h("b", `${warning} `)),
-    `POD allows a ${flight.blind} chance that the detector failed in that light.`)));
+    `The POD is lowered for a ${flight.blind} chance that the light hid targets from the detector.`)));
 }
 
 function summary([result, alerts, left, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
     h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD there, so far" : "POD there"),
-      result.elsewhere && figure(result.elsewhere[0], `chance it is ${result.elsewhere[1]}${alerts ? ", until the alerts are reviewed" : ""}`)),
+      result.elsewhere && figure(result.elsewhere[0], `chance that the subject is ${result.elsewhere[1]}${alerts ? ", so far" : ""}`)),
     left && link(`Review ${left}`, "#review", ".primary"),
     result.pod_warning && h("p.notice.warn", result.pod_warning),
     result.flights.filter((flight) => flight.doubted).map((flight) =>
@@ -62,7 +62,7 @@ function tables(result) {
     card("How well it was searched",
       segmentTable(result),
       result.segments.map((row) => h("p.small", h("b", `${row.name}: `), row.note)),
-      h("p.small", "Report these PODs, in which ground in no photo counts as 0. POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared."),
+      h("p.small", "Report these PODs, in which ground in no photo counts as 0. POD is the chance that a target keeping still would have raised an alert, or been marked in the sweep. No ground is cleared. The last column counts only the ground searched; the chance at the top of this page also counts clues and open alerts."),
       h(".row", link("Sweep the ground", "#sweep"))),
     card("Where the subject may be", h("p.small", `Assumed before flying: ${result.prior}.`)),
     card("Flights", h("ul.rows", result.flights.map(flightNote))),

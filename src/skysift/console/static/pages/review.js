@@ -280,7 +280,7 @@ function remarks(c) {
 
 function holding(share, lagging, found) {
   if (lagging) return `. Alerts held ${share} before the latest verdicts`;
-  return `. Alerts hold ${share} of the probability${found.length === 1 ? `, now that candidate ${found[0]} is found` : ""}`;
+  return found.length === 1 ? `. Candidate ${found[0]} is found; if anyone else is missing, keep reviewing` : `. Alerts hold ${share} of the probability`;
 }
 
 function noneFree() {

@@ -22,7 +22,7 @@ let resume;
 /** What is looked for. Every frame of a search is scored for the same thing, so the first frame fixes it. */
 function targetFields() {
   const fixed = ({ name, colour, detector }) => h("p.small", h("b", `Looking for: ${TARGETS.find(([value]) => value === name)?.[1].toLowerCase() ?? name}`),
-    colour ? `, by the colour ${colour}. ` : `, with the detector “${DETECTORS.find(([value]) => value === detector)?.[1] ?? detector}”. `,
+    colour ? `, by the colour ${colour}. ` : `, with the detector “${DETECTORS.find(([value]) => value === detector)?.[1] ?? detector.replace("person+anomaly", "People, and anything unusual")}”. `,
     "To look for something else, ", h("a", { href: "#welcome" }, "make another search"), ".");
   return [
     live(() => state.search.target && state.search.looking_for, (chosen) => chosen && fixed(chosen)),

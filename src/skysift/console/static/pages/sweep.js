@@ -166,7 +166,7 @@ export function build() {
     () => !shown && (shown === null ? nothingFree() : h(".empty", h("p", "Cutting the ground into patches…")))));
   new ResizeObserver(paint).observe(stage);
   const tally = (now) => now && h("p.small", h("b", now.left === null ? `${now.done} swept. ` : `${now.done} swept, ${now.left} to go. `),
-    now.mine?.figures ? `You found ${now.mine.found} of ${count(now.mine.figures, "figure")}: POD at least ${now.mine.pod} in the open.` : "You have met no test figure yet.");
+    now.mine?.figures ? `You spotted ${now.mine.found} of ${count(now.mine.figures, "test figure")}${now.mine.found ? `: POD at least ${now.mine.pod} in the open` : ", so your sweep adds no POD yet"}.` : "You have met no test figure yet.");
   return [when(() => !state.search.result, nothingYet("There is nothing to sweep until some photos are scanned.")),
     when(() => state.search.result, h(".sweep", stage, h("aside",
       h(".said", live(() => [status, shown?.name, shown?.figure, shown?.found], remarks)),
