@@ -91,7 +91,7 @@ def test_the_student_settles_plain_ground_and_no_real_person(data, monkeypatch):
 
 def test_a_peak_that_could_still_alert_is_never_left_to_the_student(green):
     assert not verified(green, score=1.1).appearance.any(axis=1).all()
-    assert verified(green, score=9.0).appearance.any(axis=1).all()
+    assert verified(green, score=1.7).appearance.any(axis=1).all()
 
 
 def test_a_sunken_peak_is_as_common_among_false_ones_as_its_log_ratio_says():

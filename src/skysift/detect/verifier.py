@@ -42,7 +42,7 @@ ALERT_HEIGHT = 1.6  # about what an alert needs; a higher peak rises no faster t
 LOG_SHARE = math.log(0.5)  # of people, and of clues, among what is sought
 MAX_LOG_RATIO = 8.0  # either way; the calibration has no data beyond it
 MAX_CLUE_LOG_RATIO = 3.0  # enough for an alert, and less than a person earns
-# The student's log ratio for plain clutter: half of the false peaks. At -3, it loses small, compact people.
+# The student's log ratio for plain clutter. At -3, it loses small, compact people.
 PLAIN_CLUTTER = -4.0
 
 
@@ -105,7 +105,8 @@ class Verifier:
     ) -> Verified:
         """Look at those of (n, 2) points of a BGR picture whose scores pass the gate. `length_px` is a body's.
 
-        The student's word stands where it finds plain clutter, and that takes the peak back under the gate.
+        The student's word stands only on a weak peak that it takes for plain clutter, and so puts back under the gate.
+        It can take a clear person in an odd pose for clutter, so it never settles a peak of an alert's height.
         """
         result, chosen = Verified.passed_over(scores), np.flatnonzero(scores > self.gate)
         if not len(chosen):
@@ -113,7 +114,8 @@ class Verifier:
         lengths_px = np.broadcast_to(length_px, len(scores))
         crops = {i: crop_at(picture, at_px[i], lengths_px[i]) for i in chosen}
         first = np.concatenate([_student_logits(crop) for crop in crops.values()])
-        plain = _log_ratio(first, clues=True) < PLAIN_CLUTTER
+        weak = scores[chosen] - self.ground < ALERT_HEIGHT
+        plain = weak & (_log_ratio(first, clues=True) < PLAIN_CLUTTER)
         result.scores[chosen] += rise(scores[chosen] - self.ground, _log_ratio(first, self.clues))
         result.person[chosen] = _log_ratio(first, clues=False)
         if len(chosen := chosen[~plain | (result.scores[chosen] > self.gate)]):

@@ -45,8 +45,10 @@ class Peaks:
     def verified(self, sensor: Sensor, picture: NDArray, index: int) -> float:
         """Return one peak's strength after the sensor's verifier."""
         assert sensor.verifier
-        verifier = replace(sensor.verifier, gate=self.ground + CLEAR * self.deviation, ground=self.ground)
-        own = slice(index, index + 1)
+        verifier, own = (
+            replace(sensor.verifier, gate=self.ground, ground=self.ground),
+            slice(index, index + 1),
+        )
         at_px, length_px = self.at[own] * picture.shape[1::-1], self.length * picture.shape[1]
         return float(self.strength(verifier.verify(picture, at_px, self.scores[own], length_px).scores)[0])
 
