@@ -46,7 +46,7 @@ function summary([result, alerts, left, found]) {
   return [
     found.map((id) => link(`★ Found: candidate ${id}`, `#review/${id}`, ".found")),
     h(".figures", figure(`${result.seen_ha.toFixed(result.seen_ha < 10 ? 2 : 0)} ha`, "in the photos"), figure(result.pod, alerts ? "POD there, so far" : "POD there"),
-      result.elsewhere && figure(result.elsewhere[0], `chance that the subject is ${result.elsewhere[1]}${alerts ? ", so far" : ""}`)),
+      result.elsewhere && figure(result.elsewhere[0], `chance it is ${result.elsewhere[1]}${alerts ? ", so far" : ""}`)),
     left && link(`Review ${left}`, "#review", ".primary"),
     result.pod_warning && h("p.notice.warn", result.pod_warning),
     result.flights.filter((flight) => flight.doubted).map((flight) =>
