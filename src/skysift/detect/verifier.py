@@ -108,22 +108,28 @@ class Verifier:
         The student's word stands only on a weak peak that it takes for plain clutter, and so puts back under the gate.
         It can take a clear person in an odd pose for clutter, so it never settles a peak of an alert's height.
         """
-        result, chosen = Verified.passed_over(scores), np.flatnonzero(scores > self.gate)
-        if not len(chosen):
-            return result
+        result, waiting = Verified.passed_over(scores), scores > self.gate
         lengths_px = np.broadcast_to(length_px, len(scores))
-        crops = {i: crop_at(picture, at_px[i], lengths_px[i]) for i in chosen}
-        first = np.concatenate([_student_logits(crop) for crop in crops.values()])
-        weak = scores[chosen] - self.ground < ALERT_HEIGHT
-        plain = weak & (_log_ratio(first, clues=True) < PLAIN_CLUTTER)
-        result.scores[chosen] += rise(scores[chosen] - self.ground, _log_ratio(first, self.clues))
-        result.person[chosen] = _log_ratio(first, clues=False)
-        if len(chosen := chosen[~plain | (result.scores[chosen] > self.gate)]):
-            outputs = side_by_side([partial(_classify, crops[i]) for i in chosen])
-            logits, result.appearance[chosen] = (np.concatenate(each) for each in zip(*outputs, strict=True))
-            change = rise(scores[chosen] - self.ground, _log_ratio(logits, self.clues))
-            result.scores[chosen] = scores[chosen] + change
-            result.person[chosen] = _log_ratio(logits, clues=False)
+
+        def classify(network: Callable[[NDArray], list[NDArray]], rows: NDArray) -> list[NDArray]:
+            """Move these peaks by a network's logits, and return its outputs."""
+
+            def one(row: int) -> list[NDArray]:
+                return network(crop_at(picture, at_px[row], lengths_px[row]))
+
+            each = side_by_side([partial(one, row) for row in rows])
+            outputs = [np.concatenate(output) for output in zip(*each, strict=True)]
+            change = rise(scores[rows] - self.ground, _log_ratio(outputs[0], self.clues))
+            result.scores[rows] = scores[rows] + change
+            result.person[rows] = _log_ratio(outputs[0], clues=False)
+            return outputs
+
+        if len(weak := np.flatnonzero(waiting & (scores - self.ground < ALERT_HEIGHT))):
+            [logits] = classify(_run_student, weak)
+            plain = _log_ratio(logits, clues=True) < PLAIN_CLUTTER
+            waiting[weak] = ~plain | (result.scores[weak] > self.gate)
+        if len(rows := np.flatnonzero(waiting)):
+            _, result.appearance[rows] = classify(_run_verifier, rows)
         return result
 
     def verify_map(
@@ -190,12 +196,12 @@ def student_crop(crop: NDArray) -> NDArray:
     return cv2.resize(crop, (STUDENT_PX, STUDENT_PX), interpolation=cv2.INTER_AREA)
 
 
-def _student_logits(crop: NDArray) -> NDArray:
-    """Return the student's guess at the (1, 3) logits of `_classify`."""
-    return _model(STUDENT_WEIGHTS).run(None, {"crop": student_crop(crop)[None]})[0]
+def _run_student(crop: NDArray) -> list[NDArray]:
+    """Return the student's guess at the (1, 3) logits of `_run_verifier`."""
+    return _model(STUDENT_WEIGHTS).run(None, {"crop": student_crop(crop)[None]})
 
 
-def _classify(crop: NDArray) -> list[NDArray]:
+def _run_verifier(crop: NDArray) -> list[NDArray]:
     """Return the (1, 3) log likelihoods of clutter, a person and a clue, and the (1, d) appearance."""
     return _model(WEIGHTS).run(["logits", "appearance"], {"crop": crop})
 
